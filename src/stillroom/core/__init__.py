@@ -1,0 +1,1 @@
+"""Tables, labels, files, errors, progress and statistics. Nothing here imports torch."""

@@ -1,0 +1,53 @@
+"""Files and folders that appear whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stillroom.core.errors import writing
+
+
+@contextmanager
+def atomic_file(target: Path) -> Iterator[Path]:
+    """Give a path beside `target` to write to, and rename it into place if the block finishes."""
+    draft = target.with_name(f".{os.getpid()}.{target.name}")
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Give a folder beside `target` to fill, and swap it into place if the block finishes.
+
+    Whatever the old folder holds under names that the new one lacks is carried over, so other people's files survive.
+    """
+    draft = target.with_name(f".{target.name}.draft")
+    old = target.with_name(f".{target.name}.old")
+    with writing(target):
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+            if target.exists():
+                _retire(old, into=target)
+                target.rename(old)
+            draft.rename(target)
+            _retire(old, into=target)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _retire(old: Path, into: Path) -> None:
+    if not old.exists():
+        return
+    for entry in old.iterdir():
+        if not (into / entry.name).exists():
+            entry.rename(into / entry.name)
+    shutil.rmtree(old)

@@ -1,0 +1,1 @@
+"""The main job: from a table and a teacher to a run folder. Start at `pipeline.distill`."""

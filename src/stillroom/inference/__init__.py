@@ -1,0 +1,1 @@
+"""The model folder and everything that runs it. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""What the torch code shares: devices, loading, scoring continuations and the training loop."""

@@ -1,0 +1,1 @@
+"""The page frame and the plots."""

@@ -1,0 +1,1 @@
+"""Sources of `Opinions`, a module each."""
