@@ -1,0 +1,1 @@
+"""Reading and writing tables. Nothing is imported here, so that `options` loads without polars."""

@@ -1,0 +1,111 @@
+"""JSON Lines, in two passes: the first finds every key and its type, so that all chunks share one schema."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import notice
+from stillroom.core.tables.names import listed
+from stillroom.core.tables.streams import decoded_lines, opened
+
+MAX_KEYS = 10_000
+_MAX_DEPTH = 20
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+# A shape is None (only nulls so far), the name of a scalar type, [shape], {key: shape}, or "mixed".
+Shape = Any
+_SCALARS = {"str": pl.String, "bool": pl.Boolean, "int": pl.Int64, "long": pl.Int64, "float": pl.Float64}
+# Past 2**53 an integer is "long": a float would round it.
+_WIDER = {frozenset({"int", "float"}): "float", frozenset({"int", "long"}): "long"}
+
+
+def json_chunks(path: Path, encoding: str, name: str, size: int) -> Iterator[pl.DataFrame]:
+    shapes: dict[str, Shape] = {}
+    for record in _records(path, encoding, name):
+        for key, value in record.items():
+            shapes[key] = _widened(shapes.get(key), value)
+        if len(shapes) > MAX_KEYS:
+            raise StillroomError(f"{name} has more than {MAX_KEYS:,} different keys. Give every line the same ones.")
+
+    dtypes = {key: _dtype(shape) for key, shape in shapes.items()}
+    if mixed := [key for key, dtype in dtypes.items() if dtype is None]:
+        notice(f"{name}: no one type holds all the values of {listed(mixed)}, so they are read as text.")
+
+    records = _records(path, encoding, name)
+    while batch := list(islice(records, size)):
+        columns = {}
+        for key, dtype in dtypes.items():
+            values = [record.get(key) for record in batch]
+            columns[key] = (
+                pl.Series(list(map(_as_text, values)), dtype=pl.String)
+                if dtype is None
+                else pl.Series(values, dtype=dtype)
+            )
+        yield pl.DataFrame(columns)
+
+
+def _records(path: Path, encoding: str, name: str) -> Iterator[dict[str, Any]]:
+    remedy = 'JSON Lines has one whole object on each line, such as {"text": "Hello"}.'
+    with opened(path, name) as stream:
+        for number, line in enumerate(decoded_lines(stream, encoding), start=1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line, strict=False)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", "too large a value")
+                raise StillroomError(f"Line {number:,} of {name} is not valid JSON ({cause}). {remedy}") from error
+            if not isinstance(record, dict):
+                raise StillroomError(f"Line {number:,} of {name} is not a JSON object. {remedy}")
+            if _SURROGATE.search(line):
+                # A text cut in the middle of an emoji ends in half a pair, which UTF-8 cannot hold.
+                pairs = json.dumps(record, ensure_ascii=False).encode("utf-16", "surrogatepass")
+                record = json.loads(pairs.decode("utf-16", "replace"))
+            yield record
+
+
+def _widened(shape: Shape, value: Any, depth: int = 0) -> Shape:
+    if value is None or shape == "mixed":
+        return shape
+    if isinstance(value, list):
+        if not isinstance(shape, list | None) or depth > _MAX_DEPTH:
+            return "mixed"
+        inner = shape[0] if shape else None
+        for item in value:
+            inner = _widened(inner, item, depth + 1)
+        return [inner]
+    if isinstance(value, dict):
+        if not isinstance(shape, dict | None) or depth > _MAX_DEPTH:
+            return "mixed"
+        fields = shape or {}
+        for key, item in value.items():
+            fields[key] = _widened(fields.get(key), item, depth + 1)
+        return fields if len(fields) <= 200 else "mixed"
+
+    kind = type(value).__name__
+    if kind == "int" and abs(value) > 2**53:
+        kind = "long" if abs(value) < 2**63 else "mixed"
+    if shape is None or shape == kind:
+        return kind
+    return _WIDER.get(frozenset({shape, kind}), "mixed") if isinstance(shape, str) else "mixed"
+
+
+def _dtype(shape: Shape) -> Any:
+    """The polars type that holds a shape without loss, or None if there is none."""
+    if isinstance(shape, list):
+        inner = _dtype(shape[0])
+        return None if inner is None else pl.List(inner)
+    if isinstance(shape, dict):
+        fields = {key: _dtype(field) for key, field in shape.items()}
+        return pl.Struct(fields) if fields and all(dtype is not None for dtype in fields.values()) else None
+    return _SCALARS.get(shape or "str")
+
+
+def _as_text(value: Any) -> str | None:
+    return value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
