@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.progress import warn
 
 MAX_LABELS = 1000
 
@@ -19,7 +20,7 @@ _FILE_FORM = 'Each entry is either 0 = "negative", or a table [0] with a name an
 
 def label_key(spelling: str) -> str:
     """What the spellings of one label share. pandas saves 1 as 1.0 in a column with gaps, so those are one too."""
-    key = unicodedata.normalize("NFC", spelling.strip().casefold())
+    key = unicodedata.normalize("NFKC", spelling).strip().casefold()
     return re.sub(r"^([+-]?\d+)\.0+$", r"\1", key)
 
 
@@ -129,8 +130,19 @@ def resolve_labels(declared: LabelSet | None, cells: Sequence[str | None], sourc
             f'{source} has only one label, "{_listed(spellings.values())}", and a classifier needs at least two. '
             "List them all with --labels, or choose another column with --label-column."
         )
+    _warn_of_near_twins(spellings, source)
     order = sorted(spellings, key=lambda key: (float(key) if _NUMBER.fullmatch(key) else float("inf"), key))
     return LabelSet(tuple(Label(spellings[key]) for key in order))
+
+
+def _warn_of_near_twins(spellings: Mapping[str, str], source: str) -> None:
+    """A stray full stop is probably a slip, but only the user knows."""
+    groups: dict[str, list[str]] = {}
+    for key, spelling in spellings.items():
+        if not _NUMBER.fullmatch(key):
+            groups.setdefault(re.sub(r"[\s.,;:_'\"\u200b]|(?<=\w)-(?=\w)", "", key), []).append(f'"{spelling}"')
+    if twins := [" and ".join(group) for group in groups.values() if len(group) > 1]:
+        warn(f"{source} has labels that differ only in punctuation: {_listed(twins)}. They count as different labels.")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
