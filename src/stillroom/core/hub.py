@@ -1,0 +1,52 @@
+"""Models by name: a local folder, or an id on the Hugging Face Hub."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stillroom.core.errors import StillroomError, writing
+from stillroom.core.hashing import fingerprint
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Turn a failure to find, download or read the model `name` into one message."""
+    try:
+        yield
+    except StillroomError:
+        raise
+    except Exception as error:  # The Hub, its HTTP client and each file format raise unrelated types.
+        if getattr(error, "errno", None) is not None and not isinstance(error, FileNotFoundError):
+            with writing(f"the download of {name}"):
+                raise
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        if "trust_remote_code" in str(error):
+            remedy = "It runs code of its own; if you trust that code, pass --trust-remote-code."
+        else:
+            remedy = "Give a model folder or a Hugging Face id; check the spelling, the network and `hf auth login`."
+        raise StillroomError(f'Cannot load the model "{name}": {cause}. {remedy}') from error
+
+
+def revision(name: str) -> str:
+    """Something that changes when the weights behind `name` do. The model's configuration must have been loaded."""
+    folder = Path(name)
+    if folder.is_dir():
+        files = sorted(file for file in folder.iterdir() if file.is_file())
+        return fingerprint([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+    from huggingface_hub import try_to_load_from_cache
+
+    return f"{name}@{Path(str(try_to_load_from_cache(name, 'config.json'))).parent.name}"
+
+
+def download_bytes(name: str) -> int | None:
+    """The size of the weights still to be downloaded, or None if the Hub does not say."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    weights = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+    if Path(name).is_dir() or any(isinstance(try_to_load_from_cache(name, file), str) for file in weights):
+        return 0
+    try:
+        return get_hf_file_metadata(hf_hub_url(name, weights[0])).size
+    except OSError:
+        return None

@@ -1,0 +1,24 @@
+"""Texts as a student's token ids, by the same code in training and in predicting."""
+
+from collections.abc import Sequence
+
+from tokenizers import Tokenizer
+
+CHARACTERS_PER_TOKEN = 24  # Far above any real text, so that a huge cell can be cut before it is tokenised.
+
+
+def limited(tokenizer: Tokenizer, max_tokens: int) -> Tokenizer:
+    """A copy that cuts long texts and pads nothing."""
+    copy = Tokenizer.from_str(tokenizer.to_str())
+    copy.no_padding()
+    copy.enable_truncation(max_tokens)
+    return copy
+
+
+def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]], int]:
+    """Token ids from a `limited` tokenizer, and the number of texts that were cut."""
+    tokenizer.encode_special_tokens = True  # A text that says "[SEP]" is only text.
+    longest = tokenizer.truncation["max_length"] * CHARACTERS_PER_TOKEN
+    encodings = tokenizer.encode_batch_fast([text[:longest] for text in texts])
+    cut = sum(bool(encoding.overflowing) or len(text) > longest for encoding, text in zip(encodings, texts, strict=True))
+    return [encoding.ids or [0] for encoding in encodings], cut

@@ -1,0 +1,71 @@
+"""Faster float32 passes on a CPU through a model's frozen layers. The unchanged model is the reference.
+
+torch sends float32 products to MKL, which lays the weights out again at every call and is slow on AMD processors.
+oneDNN, with the weights laid out once, took 0.7 of the time there. The cost is a second copy of those weights.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+TYPICAL_ROWS = 512
+
+
+class _PackedLinear:
+    def __init__(self, layer: torch.nn.Linear) -> None:
+        self.weight, self.bias = layer.weight.detach(), layer.bias
+
+    @cached_property
+    def packed(self) -> torch.Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, TYPICAL_ROWS)
+
+    @cached_property
+    def packed_transpose(self) -> torch.Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.T.contiguous(), TYPICAL_ROWS)
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        return _Product.apply(inputs, self)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: torch.Tensor, layer: _PackedLinear) -> torch.Tensor:
+        ctx.layer = layer
+        return torch.ops.mkldnn._linear_pointwise(inputs, layer.packed, layer.bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return torch.ops.mkldnn._linear_pointwise(gradient, ctx.layer.packed_transpose, None, "none", [], ""), None
+
+
+def accelerate(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """Speed up the frozen float32 layers that are on the CPU, in place, and give the modules that were changed."""
+    changed: list[torch.nn.Module] = []
+    for module in model.modules():
+        if type(module).__name__ == "NewGELUActivation":  # The same formula, in one pass over memory and not eight.
+            module.forward = partial(torch.nn.functional.gelu, approximate="tanh")
+            changed.append(module)
+        elif type(module) is torch.nn.Linear and _packs(module):
+            module.forward = _PackedLinear(module)  # type: ignore[method-assign,assignment]
+            changed.append(module)
+    return changed
+
+
+@contextmanager
+def accelerated(model: torch.nn.Module) -> Iterator[None]:
+    """`accelerate` for a while, after which the weights may change and the model may be exported."""
+    changed = accelerate(model)
+    try:
+        yield
+    finally:
+        for module in changed:
+            del module.forward
+
+
+def _packs(layer: torch.nn.Linear) -> bool:
+    frozen = not any(weight.requires_grad for weight in layer.parameters())
+    supported = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return frozen and supported and layer.weight.is_cpu and layer.weight.dtype == torch.float32

@@ -1,0 +1,71 @@
+"""A pretrained model whose configuration and tokenizer are at hand, and whose weights load only when needed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+
+from stillroom.core import hub
+from stillroom.core.errors import StillroomError
+
+LONGEST_PLAUSIBLE_CONTEXT = 10_000_000  # Tokenizers with no limit declare 1e30.
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    config: Any
+    tokenizer: Any
+    trust_remote_code: bool = False
+
+    @classmethod
+    def open(cls, name: str, trust_remote_code: bool = False) -> "Pretrained":
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        with hub.loading(name):
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+        if not tokenizer.is_fast:
+            raise StillroomError(f"{name} has no tokenizer.json form of its tokenizer. Choose a model that has one.")
+        return cls(name, config, tokenizer, trust_remote_code)
+
+    @property
+    def kind(self) -> str:
+        """`seq2seq`, `encoder` or `causal`."""
+        if getattr(self.config, "is_encoder_decoder", False):
+            return "seq2seq"
+        masked = type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        causal = type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        causal = causal or "AutoModelForCausalLM" in getattr(self.config, "auto_map", {})
+        return "causal" if causal and (not masked or getattr(self.config, "is_decoder", False)) else "encoder"
+
+    @property
+    def context(self) -> int:
+        """The most tokens that the model reads at once."""
+        positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        return min(positions or LONGEST_PLAUSIBLE_CONTEXT, self.tokenizer.model_max_length)
+
+    def load(self, dtype: torch.dtype = torch.float32) -> Any:
+        """The model with its language-model head, or an encoder with no head."""
+        with hub.loading(self.name):
+            model = self._auto().from_pretrained(self.name, dtype=dtype, trust_remote_code=self.trust_remote_code)
+        return model.eval()
+
+    def skeleton(self) -> Any:
+        """The model's shape with no weights, which costs neither a download nor memory."""
+        with hub.loading(self.name), torch.device("meta"):
+            return self._auto().from_config(self.config, trust_remote_code=self.trust_remote_code)
+
+    def _auto(self) -> Any:
+        return {
+            "seq2seq": transformers.AutoModelForSeq2SeqLM,
+            "causal": transformers.AutoModelForCausalLM,
+            "encoder": transformers.AutoModel,
+        }[self.kind]
+
+
+def flops_per_token(module: torch.nn.Module) -> float:
+    """Two operations for each weight of a matrix product. Embedding tables are only looked up."""
+    tables = {id(part.weight) for part in module.modules() if isinstance(part, torch.nn.Embedding)}
+    return 2.0 * sum(weight.numel() for weight in module.parameters() if id(weight) not in tables)

@@ -1,0 +1,138 @@
+"""The prompt ensemble (BayesPE): one local language model, asked the same thing in several ways."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+from stillroom.core import hub
+from stillroom.core.errors import StillroomError
+from stillroom.core.hashing import fingerprint, text_hashes
+from stillroom.core.progress import counted, notice, progress
+from stillroom.modeling.acceleration import accelerate
+from stillroom.modeling.continuations import ContinuationScorer, shared_length
+from stillroom.modeling.devices import Hardware
+from stillroom.modeling.pretrained import Pretrained, flops_per_token
+from stillroom.teachers import cache
+from stillroom.teachers.dialogue import Dialogue
+from stillroom.teachers.opinions import Opinions
+from stillroom.teachers.wording import Prompt
+
+TEXT_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class _Questions:
+    """One prompt's share of the work."""
+
+    rows: np.ndarray
+    contexts: list[list[int]]
+    keys: list[str]
+
+
+class PromptTeacher:
+    def __init__(
+        self,
+        model: Pretrained,
+        hardware: Hardware,
+        names: Sequence[str],
+        prompts: Sequence[Prompt],
+        examples: Sequence[tuple[str, str]] = (),
+    ) -> None:
+        if model.kind == "encoder":
+            raise StillroomError(
+                f"{model.name} is an encoder, so it cannot answer prompts. Give --teacher-model a causal or"
+                " sequence-to-sequence model, such as google/flan-t5-base."
+            )
+        self.model, self.hardware, self.prompts = model, hardware, prompts
+        self.dialogue = Dialogue(model, names, examples, TEXT_TOKENS)
+        self.room = self.dialogue.room(prompts)
+        self.identity = fingerprint(hub.revision(model.name), self.dialogue.continuations)
+        self._scorer: ContinuationScorer | None = None
+
+    def ask(self, texts: Sequence[str], per_row: int) -> tuple[Opinions, float]:
+        """Put `per_row` of the prompts to each text. Also gives the seconds a row took, when it was first asked."""
+        shortened, cut = self.dialogue.shorten(texts, self.room)
+        if cut:
+            notice(f"The teacher reads the first {self.room} tokens of {counted(cut, 'long text')}.")
+
+        shape = (len(texts), len(self.prompts))
+        scores, seconds = np.zeros((*shape, len(self.dialogue.continuations))), np.zeros(shape)
+        chosen = choose_members(texts, len(self.prompts), per_row)
+        missing = []
+        for member, questions in enumerate(self._questions(shortened, chosen)):
+            for index, answer in enumerate(cache.recall(questions.keys)):
+                row = questions.rows[index]
+                if answer is None:
+                    missing.append((member, row, questions.contexts[index], questions.keys[index]))
+                else:
+                    scores[row, member], seconds[row, member] = answer
+
+        notice(f"Teacher: {counted(len(missing), 'question')} to ask; {chosen.sum() - len(missing):,} in the cache.")
+        if missing:
+            self._answer(missing, scores, seconds)
+        return Opinions(log_softmax(scores, axis=2), chosen.astype(float)), seconds.sum() / len(texts)
+
+    def unanswered(self, texts: Sequence[str], per_row: int) -> int:
+        chosen = choose_members(texts, len(self.prompts), per_row)
+        every = self._questions(self.dialogue.shorten(texts, self.room)[0], chosen)
+        return sum(answer is None for questions in every for answer in cache.recall(questions.keys))
+
+    def flops_per_answer(self, texts: Sequence[str]) -> float:
+        """The cost of one prompt on one text like these, counted from the model's shape."""
+        shortened = self.dialogue.shorten(texts, self.room)[0]
+        every = [self.dialogue.contexts(prompt, shortened) for prompt in self.prompts]
+        read = np.mean([len(context) for contexts in every for context in contexts])
+        written = sum(map(len, {tuple(tokens[:-1]) for tokens in self.dialogue.continuations}))
+
+        skeleton = self.model.skeleton()
+        if self.model.kind == "causal":
+            return float(read - np.mean([shared_length(c) for c in every]) + written) * flops_per_token(skeleton)
+        # The decoder's cross-attention projects every token that was read: about an eighth of its weights.
+        encoder, decoder = flops_per_token(skeleton.get_encoder()), flops_per_token(skeleton.get_decoder())
+        return float(read) * (encoder + decoder / 8) + (1 + written) * decoder
+
+    def _questions(self, shortened: Sequence[str], chosen: np.ndarray) -> list[_Questions]:
+        every = []
+        for prompt, asks in zip(self.prompts, chosen.T, strict=True):
+            rows = np.flatnonzero(asks)
+            contexts = self.dialogue.contexts(prompt, [shortened[row] for row in rows]) if len(rows) else []
+            every.append(_Questions(rows, contexts, [fingerprint(self.identity, context) for context in contexts]))
+        return every
+
+    def _answer(self, missing: list[tuple[int, int, list[int], str]], scores: np.ndarray, seconds: np.ndarray) -> None:
+        if self._scorer is None:
+            model = self.model.load(self.hardware.dtype).to(self.hardware.device).requires_grad_(False)
+            accelerate(model)
+            self._scorer = ContinuationScorer(model, self.dialogue.continuations, self.hardware.batch_tokens)
+
+        # A causal model goes a prompt at a time, to share its prefix. An encoder can share nothing, so all the
+        # prompts mix, which makes fuller batches.
+        groups = [missing]
+        if self.model.kind == "causal":
+            groups = [[entry for entry in missing if entry[0] == member] for member in range(len(self.prompts))]
+
+        with progress("Asking the teacher", sum(len(entry[2]) for entry in missing)) as advance:
+            for group in filter(None, groups):
+                start = time.perf_counter()
+                for batch, answers in self._scorer.batches([entry[2] for entry in group]):
+                    if not np.isfinite(answers).all():
+                        raise StillroomError(f"{self.model.name} gave scores that are not numbers. Try --device cpu.")
+                    members, rows, contexts, keys = zip(*(group[index] for index in batch), strict=True)
+                    each = (time.perf_counter() - start) / len(batch)
+                    cache.remember(keys, answers, each)
+                    scores[rows, members], seconds[rows, members] = answers, each
+                    advance(sum(map(len, contexts)))
+                    start = time.perf_counter()
+
+
+def choose_members(texts: Sequence[str], members: int, per_row: int) -> np.ndarray:
+    """Which prompts each text gets, `[rows, members]`.
+
+    The draw depends on the text alone, and a larger `per_row` only adds to it, so new labels, new rows and a new seed
+    all find their answers in the cache.
+    """
+    draws = np.stack([text_hashes(texts, seed=-1 - member) for member in range(members)], axis=1)
+    return draws.argsort(1).argsort(1) < per_row
