@@ -46,11 +46,15 @@ def counted(count: int, noun: str) -> str:
 
 
 @contextmanager
-def progress(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+def progress(title: str | None, total: float | None) -> Iterator[Callable[[float], None]]:
     """Give a function that records work done: a bar on a terminal, and an occasional line in a log.
 
-    Without a `total`, the work is counted in rows.
+    Without a `total`, the work is counted in rows. Without a `title`, nothing is shown.
     """
+    if title is None:
+        yield lambda amount: None
+        return
+
     if sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO):
         from rich.console import Console
         from rich.progress import Progress

@@ -11,7 +11,7 @@ from stillroom.core.errors import StillroomError
 PARAPHRASES = (
     ("{text}\n\n{question} Options: {labels}", "Which label fits this text?"),
     ("{question} {choice}?\n\n{text}", "How would you classify this text?"),
-    ("Text: {text}\n\n{question} Answer {choice}.", "What kind of text is this?"),
+    ("Text: {text}\n\n{question} Answer {choice}.", "Which one fits best?"),
     ("{question} Choose from: {labels}.\n\nText: {text}", "Categorize the text."),
     ('"{text}"\n\n{question} {choice}?', "Which best describes this?"),
     ("Labels: {labels}\nText: {text}\n\n{question}", "Which label is right?"),

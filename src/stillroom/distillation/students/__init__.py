@@ -1,0 +1,1 @@
+"""The models that learn from a teacher, with their losses."""

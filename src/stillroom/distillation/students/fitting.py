@@ -1,0 +1,95 @@
+"""Training a student on tokenised rows, and running it over them."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stillroom.core.batching import length_batches, padded
+from stillroom.core.progress import progress
+from stillroom.distillation.settings import TrainingSettings
+from stillroom.distillation.students.encoder import EncoderStudent, Outputs
+from stillroom.distillation.students.losses import Targets, student_loss
+from stillroom.inference.calibration import fit_temperature
+from stillroom.modeling.acceleration import accelerated
+from stillroom.modeling.devices import Hardware
+from stillroom.modeling.training import History, Schedule, train
+
+Tokens = Sequence[Sequence[int]]
+USUAL_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 3, 12, 120
+CHECKS = 6
+SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
+
+
+def schedule_for(rows: int, settings: TrainingSettings) -> Schedule:
+    per_epoch = math.ceil(rows / settings.batch_size)
+    usual = max(USUAL_EPOCHS * per_epoch, min(FEWEST_STEPS, MOST_EPOCHS * per_epoch))
+    steps = math.ceil(settings.epochs * per_epoch) if settings.epochs else usual
+    return Schedule(steps=steps, learning_rate=settings.learning_rate, check_every=math.ceil(steps / CHECKS))
+
+
+def fit_student(
+    student: EncoderStudent,
+    hardware: Hardware,
+    training: tuple[Tokens, Targets],
+    held_out: tuple[Tokens, Targets],
+    settings: TrainingSettings,
+    seed: int,
+    checkpoint: Path,
+) -> History:
+    """Dropout stays off: it costs a CPU much time, and a step must depend on its number alone to be resumed."""
+    tokens, targets = training
+    lengths = np.array([len(row) for row in tokens])
+    per_epoch = math.ceil(len(tokens) / settings.batch_size)
+
+    @lru_cache(1)
+    def batches(epoch: int) -> list[np.ndarray]:
+        return _shuffled_batches(lengths, settings.batch_size, np.random.default_rng([seed, epoch]))
+
+    def loss_at(step: int) -> torch.Tensor:
+        rows = batches(step // per_epoch)[step % per_epoch]
+        outputs = _forward(student, hardware, [tokens[row] for row in rows])
+        return student_loss(outputs.logits, outputs.log_precision, targets[rows])
+
+    def held_out_loss() -> float:
+        # Overconfidence alone is no reason to stop, because calibration will remove it.
+        outputs = _run(student, hardware, held_out[0])
+        temperature = fit_temperature(outputs.logits.numpy(), held_out[1].mean)
+        return student_loss(outputs.logits / temperature, None, held_out[1]).item()
+
+    with accelerated(student):
+        return train(student.eval(), loss_at, held_out_loss, schedule_for(len(tokens), settings), checkpoint)
+
+
+def run_student(student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows") -> Outputs:
+    with accelerated(student):
+        return _run(student.eval(), hardware, tokens, title)
+
+
+@torch.no_grad()
+def _run(student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str | None = None) -> Outputs:
+    batches = length_batches([len(row) for row in tokens], hardware.batch_tokens)
+    parts = []
+    with progress(title, sum(map(len, tokens))) as advance:
+        for rows in batches:
+            batch = [tokens[row] for row in rows]
+            parts.append(_forward(student, hardware, batch))
+            advance(sum(map(len, batch)))
+    order = np.concatenate(batches).argsort()
+    return Outputs(*(torch.cat(part).cpu()[order] for part in zip(*parts, strict=True) if part[0] is not None))
+
+
+def _forward(student: EncoderStudent, hardware: Hardware, tokens: Tokens) -> Outputs:
+    ids, mask = padded(tokens, student.backbone.config.pad_token_id or 0)
+    with hardware.autocast():
+        return student(torch.as_tensor(ids, device=hardware.device), torch.as_tensor(mask, device=hardware.device))
+
+
+def _shuffled_batches(lengths: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:
+    order = random.permutation(len(lengths))
+    runs = np.arange(len(order)) // (SORTED_BATCHES * size)
+    batches = np.split(order[np.lexsort((lengths[order], runs))], range(size, len(order), size))
+    return [batches[index] for index in random.permutation(len(batches))]

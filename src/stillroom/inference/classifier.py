@@ -1,0 +1,160 @@
+"""A distilled model, ready to predict."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from tokenizers import Tokenizer
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import counted, notice
+from stillroom.core.tables.columns import choose_text_columns, joined_texts
+from stillroom.core.tables.options import TableOptions
+from stillroom.core.tables.reading import read_table
+from stillroom.core.tokens import tokenize
+from stillroom.inference.conformal import candidate_mask
+from stillroom.inference.drift import DriftWatch
+from stillroom.inference.folder import GRAPH, TOKENIZER, Manifest, damaged, locate
+from stillroom.inference.runtime import Runtime
+
+CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The graph's outputs, with NaN for an empty text."""
+
+    probabilities: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+    novelty: np.ndarray
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(1)
+
+
+class Engine:
+    """The files of a model folder, loaded. `Classifier` is its public face."""
+
+    def __init__(self, folder: Path) -> None:
+        self.manifest = Manifest.load(folder)
+        # Both libraries raise plain exceptions for a file that they cannot read.
+        try:
+            self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        except Exception as error:
+            raise damaged(folder, TOKENIZER) from error
+        try:
+            self.runtime = Runtime(folder / GRAPH, self.manifest.pad_id, self.manifest.int8)
+        except Exception as error:
+            raise damaged(folder, GRAPH) from error
+
+        shapes = {output.name: output.shape[1:] for output in self.runtime.session.get_outputs()}
+        if shapes.get("probabilities") != [len(self.manifest.labels)]:
+            raise damaged(folder, GRAPH)
+        if self.tokenizer.truncation is None:
+            raise damaged(folder, TOKENIZER)
+
+    def score(self, texts: list[str]) -> tuple[Scores, int]:
+        """Also gives the number of texts that were cut."""
+        shapes = [(len(texts), len(self.manifest.labels)), *[(len(texts),)] * 3]
+        scores = Scores(*(np.full(shape, np.nan, dtype=np.float32) for shape in shapes))
+
+        filled = [row for row, text in enumerate(texts) if text]
+        cut = 0
+        for start in range(0, len(filled), CHUNK_ROWS):
+            rows = filled[start : start + CHUNK_ROWS]
+            tokens, more = tokenize(self.tokenizer, [texts[row] for row in rows])
+            cut += more
+            for name, values in self.runtime.run(tokens).items():
+                getattr(scores, name)[rows] = values
+        return scores, cut
+
+    def columns(self, scores: Scores, probabilities: bool) -> pl.DataFrame:
+        labels, rule = self.manifest.labels.values, self.manifest.rule
+        empty = np.isnan(scores.novelty)
+        answered = rule.answers(scores.confidence, scores.novelty)
+        reasons = np.where(empty, "empty", np.where(rule.unfamiliar(scores.novelty), "unfamiliar", "unsure"))
+
+        ranked = np.argsort(-scores.probabilities, axis=1, kind="stable")
+        sizes = candidate_mask(scores.probabilities, self.manifest.candidate_threshold).sum(1)
+        candidates = [[labels[i] for i in order[:size]] or None for order, size in zip(ranked, sizes, strict=True)]
+
+        columns = [
+            pl.Series("prediction", [found and found[0] for found in candidates], dtype=pl.String),
+            _numbers("confidence", scores.confidence),
+            _numbers("aleatoric", scores.aleatoric),
+            _numbers("epistemic", scores.epistemic),
+            _numbers("novelty", scores.novelty),
+            pl.Series("candidates", candidates, dtype=pl.List(pl.String)),
+            pl.Series("abstain", ~answered),
+            pl.Series("reason", reasons.tolist(), dtype=pl.String).scatter(np.flatnonzero(answered), None),
+        ]
+        if probabilities:
+            columns += [_numbers(f"p_{label}", scores.probabilities[:, i]) for i, label in enumerate(labels)]
+        return pl.DataFrame(columns)
+
+    def report_cut(self, cut: int) -> None:
+        if cut:
+            notice(f"Read only the first {self.tokenizer.truncation['max_length']} tokens of {counted(cut, 'long text')}.")
+
+
+class Classifier:
+    """A distilled classifier. It runs on ONNX Runtime, without torch, and may be shared between threads."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._engine = Engine(Path(folder))
+
+    @classmethod
+    def from_pretrained(cls, model: str | Path) -> "Classifier":
+        """Open a model folder, a run folder or a Hugging Face Hub id."""
+        return cls(locate(model))
+
+    @property
+    def labels(self) -> list[str]:
+        """Spelled as in the table that the model was distilled from."""
+        return self._engine.manifest.labels.values
+
+    def predict(self, texts: Any, *, probabilities: bool = False) -> pl.DataFrame:
+        """A row for each text: its prediction, its uncertainty, and whether to set it aside.
+
+        `texts` is a string, a sequence of strings, or a data frame with the model's text columns.
+        """
+        return self._engine.columns(self._score(texts), probabilities)
+
+    def predict_proba(self, texts: Any) -> np.ndarray:
+        """`[rows, labels]`, with the columns in the order of `labels`. An empty text gives a row of NaN."""
+        return self._score(texts).probabilities
+
+    def _score(self, texts: Any) -> Scores:
+        scores, cut = self._engine.score(self._strings(texts))
+        self._engine.report_cut(cut)
+        watch = DriftWatch(self._engine.manifest.novelty_rows)
+        watch.add(scores.novelty)
+        watch.warn()
+        return scores
+
+    def _strings(self, texts: Any) -> list[str]:
+        if hasattr(texts, "columns"):
+            if not len(texts):
+                return []
+            frame = read_table(texts, TableOptions())
+            remembered = self._engine.manifest.text_columns
+            return joined_texts(frame, choose_text_columns(frame, TableOptions(), "the data frame", remembered))
+
+        cells = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | dict) else [texts]
+        for cell in cells:
+            if not isinstance(cell, str) and str(cell) not in ("None", "nan", "<NA>"):
+                raise StillroomError(
+                    f"Expected texts, and got the {type(cell).__name__} {str(cell)[:40]}."
+                    " Give a string, a list of strings or a data frame."
+                )
+        strings = pl.Series("text", [str(cell) if isinstance(cell, str) else None for cell in cells], dtype=pl.String)
+        return joined_texts(strings.to_frame(), ["text"])
+
+
+def _numbers(name: str, values: np.ndarray) -> pl.Series:
+    return pl.Series(name, values, nan_to_null=True)

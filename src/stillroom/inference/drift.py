@@ -1,0 +1,40 @@
+"""Whether a table as a whole is unlike the rows that the model was certified on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillroom.core.progress import warn
+
+UNUSUAL = 0.9  # One familiar row in ten has a novelty above this.
+WORTH_SAYING = 0.2
+FEWEST_ROWS = 20
+SIGNIFICANCE = 1e-3
+
+
+@dataclass
+class DriftWatch:
+    reference_rows: int
+    """How many rows set the percentiles. With few, the expected tenth is itself uncertain."""
+    rows: int = 0
+    unusual: int = 0
+
+    def add(self, novelty: np.ndarray) -> None:
+        self.rows += int(np.isfinite(novelty).sum())
+        self.unusual += int((novelty > UNUSUAL).sum())
+
+    def drifted(self) -> bool:
+        if self.rows < FEWEST_ROWS or self.unusual < WORTH_SAYING * self.rows:
+            return False
+        from scipy.stats import betabinom  # Slow to import, and seldom reached.
+
+        above, below = (1 - UNUSUAL) * self.reference_rows + 1, UNUSUAL * self.reference_rows
+        return bool(betabinom.sf(self.unusual - 1, self.rows, above, below) < SIGNIFICANCE)
+
+    def warn(self) -> None:
+        if self.drifted():
+            warn(
+                f"These rows have drifted from the ones that the model knows: {self.unusual / self.rows:.0%} have a"
+                f" novelty above {UNUSUAL}, where {1 - UNUSUAL:.0%} is usual. The certificate may not hold for them."
+                " Label a sample and run `stillroom evaluate`, or distil again with rows like these."
+            )

@@ -1,0 +1,77 @@
+"""The model folder: where it is, and what `stillroom.json` says. It holds no row of anyone's data."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from stillroom.core import hub
+from stillroom.core.errors import StillroomError
+from stillroom.core.labels import Label, LabelSet
+from stillroom.inference.abstention import Certificate, Rule
+
+FORMAT = 1
+MANIFEST, GRAPH, TOKENIZER = "stillroom.json", "model.onnx", "tokenizer.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    labels: LabelSet
+    text_columns: tuple[str, ...]
+    rule: Rule
+    certificate: Certificate
+    candidate_threshold: float
+    novelty_rows: int
+    """How many held-out rows set the percentiles."""
+    pad_id: int
+    int8: bool
+    student: str
+    teacher: str
+    versions: dict[str, str]
+
+    def save(self, folder: Path) -> None:
+        fields = {"format": FORMAT} | asdict(self) | asdict(self.labels)
+        (folder / MANIFEST).write_text(json.dumps(fields, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        try:
+            fields = json.loads((folder / MANIFEST).read_bytes())
+            if (version := fields.pop("format")) > FORMAT:
+                raise StillroomError(
+                    f"{folder} is in format {version}, and this stillroom reads formats up to {FORMAT}."
+                    " Upgrade stillroom to open it."
+                )
+            parts = {
+                "labels": LabelSet(tuple(Label(**label) for label in fields["labels"])),
+                "text_columns": tuple(fields["text_columns"]),
+                "rule": Rule(**{name: float(value) for name, value in fields["rule"].items()}),
+                "certificate": Certificate(**fields["certificate"]),
+                "candidate_threshold": float(fields["candidate_threshold"]),
+            }
+            return cls(**fields | parts)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(folder, MANIFEST) from error
+
+
+def damaged(folder: Path, file: str) -> StillroomError:
+    state = "is damaged" if (folder / file).exists() else "is missing"
+    return StillroomError(f"{folder / file} {state}. Copy the model folder again, or run `stillroom distill` again.")
+
+
+def locate(model: str | Path) -> Path:
+    """The model folder that a model folder, a run folder or a Hub id stands for."""
+    path = Path(model).expanduser()
+    looks_like_id = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model)
+    if looks_like_id and not path.parent.exists():
+        from huggingface_hub import snapshot_download
+
+        with hub.loading(str(model)):
+            needed = [f"{place}{file}" for place in ("", "model/") for file in (MANIFEST, TOKENIZER, f"{GRAPH}*")]
+            path = Path(snapshot_download(str(model), allow_patterns=needed))
+
+    for folder in (path, path / "model"):
+        if (folder / MANIFEST).is_file():
+            return folder
+    problem = f"{model} holds no {MANIFEST}" if path.is_dir() else f"There is no folder {model}"
+    raise StillroomError(f"{problem}. Give the folder that `stillroom distill --out` wrote, or such a model's Hub id.")

@@ -1,0 +1,26 @@
+"""Low-rank adapters, put into a model in place and folded back into its weights."""
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import LoraLayer
+
+
+def add_adapters(model: torch.nn.Module, rank: int, frozen_blocks: int) -> None:
+    """Freeze `model`, and adapt every linear layer of its blocks but the first `frozen_blocks`."""
+    depth = model.config.num_hidden_layers  # type: ignore[union-attr]
+    stacks = [part for part in model.modules() if isinstance(part, torch.nn.ModuleList) and len(part) == depth]
+    # A model whose blocks share their weights, such as ALBERT, has no such list, and is adapted throughout.
+    adapted = set((stacks[0][frozen_blocks:] if stacks else model).modules())
+    names = [name for name, part in model.named_modules() if part in adapted and isinstance(part, torch.nn.Linear)]
+
+    model.requires_grad_(False)
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=names), model)
+
+
+def merge_adapters(model: torch.nn.Module) -> None:
+    """Leave a plain model that computes what the adapted one did."""
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, LoraLayer):
+            layer.merge()
+            model.set_submodule(name, layer.get_base_layer())
+    del model.peft_config
