@@ -1,0 +1,27 @@
+"""Distil a slow LLM ensemble into a one-pass text classifier that knows when to abstain.
+
+The names in `__all__` are the whole public interface. They are imported on first use, so that predicting never pays
+for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stillroom.core.errors import StillroomError
+    from stillroom.distillation.pipeline import distill
+    from stillroom.inference.classifier import Classifier
+
+__all__ = ["Classifier", "StillroomError", "distill"]
+
+_HOMES = {"Classifier": "inference.classifier", "StillroomError": "core.errors", "distill": "distillation.pipeline"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'stillroom' has no attribute {name!r}")
+    return getattr(import_module(f"stillroom.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,53 @@
+"""The command line. Each command parses, calls one function and prints; heavy imports wait until it runs."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from stillroom.cli.distill import distill
+from stillroom.cli.evaluate import evaluate
+from stillroom.cli.predict import predict
+from stillroom.cli.shared import read_config
+from stillroom.core.errors import StillroomError
+
+app = App(
+    name="stillroom",
+    help="Distil a slow LLM ensemble into a one-pass text classifier that knows when to abstain.",
+    version=lambda: version("stillroom"),
+    default_parameter=Parameter(
+        negative=(), show_default=lambda value: str(value) if value not in (None, ()) and value is not False else None
+    ),
+    config=read_config,
+    help_format="plaintext",
+    result_action="return_value",
+)
+for position, command in enumerate((distill, predict, evaluate)):
+    app.command(command, sort_key=position)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # torch's threads otherwise spin for milliseconds between operations, and starve each other on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except StillroomError as error:
+        _fail(f"Error: {error}", 2)
+    except CycloptsError as error:
+        cause = error.__cause__
+        error.verbose = False
+        _fail(f"Error: {cause}" if isinstance(cause, StillroomError) else f"Error: {error} See --help.", 2)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)

@@ -56,15 +56,16 @@ class LabelSet:
         """Each label's position, under the `label_key` of its name and of its value."""
         return {label_key(word): i for words in (self.names, self.values) for i, word in enumerate(words)}
 
-    def encode(self, cells: Sequence[str | None], source: str) -> list[int]:
+    def encode(self, cells: Sequence[str | None], source: str, rows_before: int = 0) -> list[int]:
         """Give each cell's position among the labels, or -1 where it is empty."""
         positions = self.positions() | {"": -1}
         codes = {}
         for cell in dict.fromkeys(cells):
             key = label_key(cell or "")
             if key not in positions:
+                row = rows_before + cells.index(cell) + 1
                 raise StillroomError(
-                    f'{source} has the label "{_clipped(cell or "")}" in data row {cells.index(cell) + 1:,}, but the '
+                    f'{source} has the label "{_clipped(cell or "")}" in data row {row:,}, but the '
                     f"labels are {_listed(self.values)}. Correct or clear that cell, add the label to --labels when "
                     "you distil, or choose another column with --label-column."
                 )

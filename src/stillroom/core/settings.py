@@ -43,8 +43,9 @@ class Checked:
                 object.__setattr__(self, entry.name, build(entry.type, value))
             elif entry.type == Path | None and isinstance(value, str):
                 object.__setattr__(self, entry.name, Path(value))
-            elif entry.type == tuple[str, ...]:
-                object.__setattr__(self, entry.name, (value,) if isinstance(value, str) else tuple(value))
+            elif get_origin(entry.type) is tuple:
+                items = [value] if isinstance(value, str | Path) else value or ()
+                object.__setattr__(self, entry.name, tuple(map(get_args(entry.type)[0], items)))
             elif get_origin(entry.type) is Literal and value not in get_args(entry.type):
                 _refuse(entry.name, value, f"one of {', '.join(get_args(entry.type))}")
             elif "range" in entry.metadata:

@@ -20,5 +20,7 @@ def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]
     tokenizer.encode_special_tokens = True  # A text that says "[SEP]" is only text.
     longest = tokenizer.truncation["max_length"] * CHARACTERS_PER_TOKEN
     encodings = tokenizer.encode_batch_fast([text[:longest] for text in texts])
-    cut = sum(bool(encoding.overflowing) or len(text) > longest for encoding, text in zip(encodings, texts, strict=True))
+    cut = sum(
+        bool(encoding.overflowing) or len(text) > longest for encoding, text in zip(encodings, texts, strict=True)
+    )
     return [encoding.ids or [0] for encoding in encodings], cut

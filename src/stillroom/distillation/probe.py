@@ -1,4 +1,4 @@
-"""Logistic regression on frozen embeddings: the report's control, the student's first head, and the bar for a teacher."""
+"""Logistic regression on frozen embeddings: the report's control, the student's first head, and a teacher's rival."""
 
 import warnings
 from dataclasses import dataclass

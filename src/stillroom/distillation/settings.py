@@ -1,9 +1,10 @@
 """Every setting of `distill`: the only home of its default and its help."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from stillroom.core.settings import Checked, above, within
 from stillroom.core.tables.options import TableOptions
@@ -12,8 +13,7 @@ from stillroom.core.tables.options import TableOptions
 @dataclass(frozen=True, kw_only=True)
 class PromptSettings(Checked):
     templates: tuple[str, ...] = ()
-    """Your own prompts, in place of the nine built in. Each holds {text}, and may hold {question}, {labels}
-    ("a, b, c") and {choice} ("a, b or c")."""
+    """Your own prompts, in place of the nine built in. Each holds {text}, and may hold {question} and {labels}."""
     examples: Path | None = None
     """A small table of labelled rows, with the main table's columns, to show the teacher in every prompt."""
     per_row: int | None = above(0, default=None)
@@ -31,7 +31,7 @@ class LoraSettings(Checked):
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings(Checked):
     epochs: float | None = above(0, default=None)
-    """The most passes over the training rows. If unset, 3, or up to 12 on a small table."""
+    """The most passes over the training rows. If unset, 2, or up to 12 on a small table."""
     learning_rate: float = above(0, default=1e-3)
     """The peak learning rate."""
     batch_size: int = above(0, default=16)
@@ -42,12 +42,12 @@ class TrainingSettings(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class DistillSettings(TableOptions, Checked):
-    labels: Sequence[str] | Mapping[Any, Any] | str | Path | None = None
+    labels: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
     """The labels you want, or one TOML file of their names and descriptions. If unset, those in the table."""
     question: str | None = None
     """What the teacher should decide about each text, such as "Is this comment spam?"."""
-    annotations: Path | None = None
-    """A filled-in to_label.xlsx, or any table of texts and their true labels."""
+    annotations: tuple[Path, ...] = ()
+    """A filled-in to_label.xlsx, or any table of texts and their true labels. Repeat it for several."""
     teacher: Literal["auto", "prompts", "labels"] = "auto"
     """What the student learns from. auto is labels if they cover the table, and prompts otherwise."""
     teacher_model: str = "google/flan-t5-base"

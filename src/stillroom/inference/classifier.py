@@ -99,7 +99,9 @@ class Engine:
 
     def report_cut(self, cut: int) -> None:
         if cut:
-            notice(f"Read only the first {self.tokenizer.truncation['max_length']} tokens of {counted(cut, 'long text')}.")
+            notice(
+                f"Read only the first {self.tokenizer.truncation['max_length']} tokens of {counted(cut, 'long text')}."
+            )
 
 
 class Classifier:

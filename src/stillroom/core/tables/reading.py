@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -35,13 +36,19 @@ def source_name(source: Source) -> str:
     return "the data frame"
 
 
-def read_table(source: Source, options: TableOptions) -> pl.DataFrame:
-    return pl.concat(read_chunks(source, options, rows=65_536), rechunk=True)
+def read_table(source: Source, options: TableOptions, expected: tuple[str, ...] = ()) -> pl.DataFrame:
+    return pl.concat(read_chunks(source, options, 65_536, expected), rechunk=True)
 
 
-def read_chunks(source: Source, options: TableOptions, rows: int = 4096) -> Iterator[pl.DataFrame]:
-    """Give the table in order, at most `rows` rows at a time, all with one schema."""
+def read_chunks(
+    source: Source, options: TableOptions, rows: int = 4096, expected: tuple[str, ...] = ()
+) -> Iterator[pl.DataFrame]:
+    """Give the table in order, at most `rows` rows at a time, all with one schema.
+
+    `expected` columns, such as those that a model remembers, mark a line as the header however odd their names.
+    """
     name = source_name(source)
+    options = replace(options, text_column=options.text_column or expected)
     if isinstance(source, str | PathLike):
         chunks = _file_chunks(source, options, name, rows)
     else:

@@ -27,11 +27,14 @@ _HARMLESS = r"^[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)?$"
 
 
 @contextmanager
-def table_writer(target: str | Path | None) -> Iterator[Write]:
-    """Give a function that appends a frame to `target`, whose suffix picks the format. None or "-" prints CSV."""
+def table_writer(target: str | Path | None, print_json: bool = False) -> Iterator[Write]:
+    """Give a function that appends a frame to `target`, whose suffix picks the format.
+
+    None or "-" prints CSV, or JSON Lines with `print_json`.
+    """
     if target is None or str(target) == "-":
         with _delimited_writer(_print, ",") as write:
-            yield write
+            yield (lambda frame: _print(_json_lines(frame))) if print_json else write
         return
 
     path = Path(target).expanduser()

@@ -24,7 +24,7 @@ class EncoderStudent(torch.nn.Module):
     centre: torch.Tensor
     scale: torch.Tensor
 
-    def __init__(self, backbone: Any, classes: int, dirichlet: bool, rank: int) -> None:
+    def __init__(self, backbone: Any, classes: int, rank: int) -> None:
         super().__init__()
         width = backbone.config.hidden_size
         self.frozen_blocks = int(FROZEN_SHARE * backbone.config.num_hidden_layers)
@@ -34,7 +34,7 @@ class EncoderStudent(torch.nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(()))
         self.classes = torch.nn.Linear(width, classes)
-        self.precision = torch.nn.Linear(width + 1, 1) if dirichlet else None
+        self.precision: torch.nn.Linear | None = torch.nn.Linear(width + 1, 1)  # None makes it a softmax head.
 
     def start_from(self, centre: np.ndarray, scale: float, weight: np.ndarray, bias: np.ndarray) -> None:
         """Begin as a logistic regression on the frozen encoder, so that the first gradients are worth following."""

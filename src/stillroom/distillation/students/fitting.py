@@ -19,8 +19,8 @@ from stillroom.modeling.devices import Hardware
 from stillroom.modeling.training import History, Schedule, train
 
 Tokens = Sequence[Sequence[int]]
-USUAL_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 3, 12, 120
-CHECKS = 6
+USUAL_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 2, 12, 120
+CHECKS = 5
 SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
 
 
@@ -64,7 +64,9 @@ def fit_student(
         return train(student.eval(), loss_at, held_out_loss, schedule_for(len(tokens), settings), checkpoint)
 
 
-def run_student(student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows") -> Outputs:
+def run_student(
+    student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows"
+) -> Outputs:
     with accelerated(student):
         return _run(student.eval(), hardware, tokens, title)
 

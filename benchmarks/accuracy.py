@@ -1,0 +1,126 @@
+"""Accuracy, calibration and novelty of the defaults on public test sets.
+
+    python benchmarks/accuracy.py DATA RUNS [CASE ...]
+
+DATA holds a folder for each set, with train.csv and test.csv (columns text,label). A finished case is kept in RUNS and
+not run again. docs/measurements.md names the sets' sources.
+"""
+
+import argparse
+import json
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.special import softmax
+
+from stillroom.core.metrics import Scored, figures
+from stillroom.core.tokens import tokenize
+from stillroom.distillation.estimate import estimate
+from stillroom.distillation.learning import Learner
+from stillroom.distillation.pipeline import run
+from stillroom.distillation.rows import read_rows
+from stillroom.distillation.settings import DistillSettings, TrainingSettings
+from stillroom.distillation.students.fitting import run_student
+from stillroom.distillation.syllabus import plan_teaching
+from stillroom.inference.classifier import Engine
+from stillroom.inference.evaluation import evaluate_table
+from stillroom.inference.settings import EvaluateSettings
+from stillroom.modeling.devices import choose_hardware
+
+ALL = 10**9
+
+
+@dataclass(frozen=True)
+class Case:
+    data: str
+    labels_kept: int = 0
+    settings: dict = field(default_factory=dict)
+    unfamiliar: str | None = None
+    also: tuple[str, ...] = ()
+    """Whether to score the "control" and the "teacher" on the test set too."""
+
+
+MODERNBERT = {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL, "training": TrainingSettings(epochs=1)}
+CASES = {
+    "sst2": Case("sst2", unfamiliar="trec/test.csv"),
+    "amazon": Case("amazon_appliances"),
+    "ag_news": Case("ag_news"),
+    "sst2-300": Case("sst2", 300, unfamiliar="trec/test.csv", also=("control",)),
+    "amazon-300": Case("amazon_appliances", 300, also=("control",)),
+    "ag_news-300": Case("ag_news", 300, also=("control",)),
+    "youtube-300": Case("youtube_spam", 300),
+    "youtube-300-labels": Case("youtube_spam", 300, {"teacher": "labels"}),
+    "clinc150": Case("clinc150", ALL, unfamiliar="clinc150/oos.csv"),
+    "sst2-modernbert": Case("sst2", settings=MODERNBERT, also=("teacher",)),
+}
+
+
+def training_table(data, labels_kept):
+    """The training split with all but a random `labels_kept` of its labels hidden, and the labels' names."""
+    table = pl.read_csv(data / "train.csv", infer_schema=False)
+    shown = pl.Series(np.random.default_rng(0).permutation(len(table)) < labels_kept)
+    return table.with_columns(label=pl.when(shown).then("label")), sorted(table["label"].unique())
+
+
+def measure(case, data, out):
+    table, labels = training_table(data / case.data, case.labels_kept)
+    settings = DistillSettings(labels=labels, **case.settings)
+    plan = estimate(table, settings)
+
+    start = time.perf_counter()
+    findings = run(table, out, settings)
+    seconds, metrics = time.perf_counter() - start, findings.metrics
+
+    # Answers that came from the cache are charged at the time that they took when they were first asked.
+    if rate := metrics["speed"]["teacher_rows_per_second"]:
+        seconds += plan["teacher"]["cached"] / plan["teacher"]["prompts_per_row"] / rate
+
+    test = data / case.data / "test.csv"
+    unfamiliar = data / case.unfamiliar if case.unfamiliar else None
+    result = {
+        "minutes": seconds / 60,
+        "plan": plan,
+        "student": evaluate_table(Engine(out / "model"), test, EvaluateSettings(unfamiliar=unfamiliar)).figures,
+    }
+
+    rows, hardware = read_rows(table, settings), choose_hardware()
+    texts, names = pl.read_csv(test, infer_schema=False).select(pl.all().str.strip_chars()).get_columns()
+    truth = np.array([labels.index(name) for name in names])
+    if "control" in case.also:
+        frozen = Learner(rows, settings, hardware)
+        embeddings = run_student(frozen.student, hardware, tokenize(frozen.tokenizer, list(texts))[0]).specific.numpy()
+        logits = findings.probe.logits(embeddings) / metrics["control"]["temperature"]
+        result["control"] = figures(Scored.of(softmax(logits, axis=1), truth))
+    if "teacher" in case.also:
+        syllabus = plan_teaching(rows, settings, hardware)
+        result["teacher"] = figures(Scored.of(syllabus.teacher.ask(list(texts), syllabus.per_row)[0].mean(), truth))
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    arguments = parser.parse_args()
+
+    for name in arguments.cases:
+        saved = arguments.runs / name / "test.json"
+        if not saved.exists():
+            saved.write_text(json.dumps(measure(CASES[name], arguments.data, saved.parent), indent=2))
+        result = json.loads(saved.read_text())
+
+        print(f"{name}: {result['minutes']:.1f} minutes")
+        for system in ("student", "control", "teacher"):
+            shown = ("accuracy", "ece", "aurc", "coverage", "accepted_error", "novelty_auroc")
+            if found := [
+                f"{key} {value:.4f}" for key in shown if (value := result.get(system, {}).get(key)) is not None
+            ]:
+                print(f"  {system}: {', '.join(found)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

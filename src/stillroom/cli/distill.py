@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from stillroom.cli.shared import Config, Json, Table, interruptible, print_json
+from stillroom.core.progress import counted, duration
+from stillroom.distillation.settings import DistillSettings
+
+
+def distill(
+    table: Table,
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The folder for the model, the report and the sheet to label.")],
+    settings: Annotated[DistillSettings | None, Parameter(name="*")] = None,
+    plan: Annotated[bool, Parameter(help="Show the downloads and the time that a run needs, and stop.")] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Turn a table of texts into a fast classifier, with a report on how far to trust it.
+
+    Example: stillroom distill reviews.csv --labels negative positive --out sentiment
+    """
+    with interruptible("The teacher's answers and the training so far are kept: run the same command to go on."):
+        from stillroom.distillation.estimate import estimate
+        from stillroom.distillation.pipeline import run
+
+        settings = settings or DistillSettings()
+        results = estimate(table, settings) if plan else run(table, out.expanduser(), settings).metrics
+
+    if json:
+        print_json(results)
+    elif plan:
+        _print_plan(results)
+    else:
+        _print_run(results, out)
+
+
+def _print_run(metrics: dict[str, Any], out: Path) -> None:
+    measure = "Accuracy" if metrics["certificate"]["against"] == "labels" else "Agreement with the teacher"
+    systems = [f"{name} {metrics[name]['accuracy']:.1%}" for name in ("student", "teacher", "control") if metrics[name]]
+    speed = metrics["speed"]
+    gain = f", {speed['speed_up']:,.1f} times the teacher" if speed["speed_up"] else ""
+
+    print(*metrics["verdict"], "", sep="\n")
+    print(f"{measure} on {counted(metrics['student']['rows'], 'held-out row')}: {', '.join(systems)}.")
+    print(f"Speed: {speed['student_rows_per_second']:,.0f} rows a second{gain}.")
+    print(f"Report: {out / 'report.html'}", f"Predict: stillroom predict {out} TABLE", *metrics["advice"], sep="\n")
+
+
+def _print_plan(plan: dict[str, Any]) -> None:
+    def line(role: str, part: dict[str, Any], work: str) -> None:
+        size = part["download_bytes"]
+        download = "a download of unknown size" if size is None else f"{size / 1e6:,.0f} MB to download"
+        print(f"{role} {part['model']}: {download if size != 0 else 'nothing to download'}.")
+        print(f"  {work}: about {duration(part['seconds'])}.")
+
+    if teacher := plan["teacher"]:
+        asked = f"{counted(teacher['rows'], 'row')}, {counted(teacher['prompts_per_row'], 'prompt')} each"
+        line("Teacher", teacher, f"{asked}; {teacher['questions']:,} to ask and {teacher['cached']:,} in the cache")
+    line("Student", plan["student"], f"Training on {counted(plan['student']['rows'], 'row')}, export and checks")
+    print(f"In all about {duration(plan['seconds'])} on {plan['device']}, after the downloads.")

@@ -1,0 +1,48 @@
+"""What the commands share: `--config`, `--json`, and how a table is named."""
+
+import json
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, ArgumentCollection, Parameter
+from cyclopts.config import Dict
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import notice
+
+Table = Annotated[
+    str, Parameter(allow_leading_hyphen=True, help="CSV, TSV, JSON Lines, Parquet, XLSX or .txt; - is standard input.")
+]
+Model = Annotated[str, Parameter(help="A model folder, a run folder or a Hugging Face Hub id.")]
+Config = Annotated[Path | None, Parameter(help="A TOML file of settings, named as the flags are. Flags override it.")]
+Json = Annotated[bool, Parameter(help="Print the results as JSON.")]
+
+
+def read_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    given = [argument.tokens for argument in arguments if "--config" in argument.names and argument.tokens]
+    if not given:
+        return
+    path = Path(given[0][0].value)
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise StillroomError(f"Cannot read {path}: {cause}. Give --config a TOML file in UTF-8.") from error
+    Dict(values, use_commands_as_keys=False, source=str(path))(app, commands, arguments)
+
+
+def print_json(results: Any) -> None:
+    print(json.dumps(results, indent=2))
+
+
+@contextmanager
+def interruptible(consolation: str) -> Iterator[None]:
+    """Turn Ctrl-C into one line that says what was kept."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        notice(f"Stopped. {consolation}")
+        raise SystemExit(130) from None

@@ -1,0 +1,176 @@
+"""What a run found: `metrics.json`, and the rows that a person should look at."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from stillroom.core.metrics import Scored
+from stillroom.core.progress import counted
+from stillroom.distillation.learning import Learner, Trained
+from stillroom.distillation.probe import Probe, cross_validated_predictions
+from stillroom.distillation.roles import Roles
+from stillroom.distillation.sheet import Sheet
+from stillroom.distillation.shipping import Pass, Shipped, calibration_rows
+from stillroom.distillation.teaching import Lesson, targets_for
+from stillroom.inference.abstention import Certificate
+from stillroom.inference.assessment import Figures, overall, per_class, weak_spots
+from stillroom.inference.calibration import fit_temperature
+from stillroom.inference.conformal import candidate_mask
+from stillroom.inference.verdict import conditions, naming, percent, promise
+
+LISTED_ROWS = 15
+DOUBTFUL_BELOW = 0.2
+
+
+@dataclass(frozen=True)
+class Findings:
+    metrics: Figures
+    """Holds no row of the table."""
+    scored: dict[str, Scored]
+    uncertain: list[Figures]
+    doubtful: list[Figures]
+    probe: Probe
+    """The control, before its calibration."""
+
+
+def gather(
+    learner: Learner, lesson: Lesson, roles: Roles, trained: Trained, shipped: Shipped, advice: list[str]
+) -> Findings:
+    manifest, outputs, labels = shipped.manifest, shipped.final.outputs, learner.rows.labels.values
+    student = Scored.of(outputs["probabilities"], shipped.truth)
+    answered = manifest.rule.answers(student.confidence, outputs["novelty"])
+    classes = per_class(student, answered, labels)
+
+    control, control_temperature = _control(learner, lesson, roles, trained)
+    scored = {"student": student, "control": Scored.of(control, shipped.truth)}
+    if roles.against_labels and (taught := lesson.answered(roles.certifying)).any():
+        scored["teacher"] = Scored.of(lesson.on(roles.certifying[taught]).mean(), shipped.truth[taught])
+
+    certificate = manifest.certificate
+    verdict = [promise(certificate), *([conditions(certificate)] if certificate.certified else [])]
+    verdict += naming("Do not rely on it for", weak_spots(classes, certificate.max_error))
+    absent = [f'"{label}"' for label, tally in classes.items() if not tally["support"]]
+    verdict += naming("Nothing is known of its skill on labels that no held-out row has:", absent)
+    verdict += [lesson.finding.message] if lesson.finding else []
+
+    metrics = {
+        "verdict": verdict,
+        "advice": advice,
+        "certificate": asdict(certificate),
+        "rule": asdict(manifest.rule),
+        "rows": {role: len(getattr(roles, role)) for role in ("training", "tuning", "certifying")}
+        | {"distinct": len(learner.rows), "labelled": int(learner.rows.labelled.sum()), "taught": len(lesson.rows)},
+        "student": overall(student, answered) | {"per_class": classes, "temperature": shipped.temperature},
+        "control": overall(scored["control"]) | {"temperature": control_temperature},
+        "teacher": overall(scored["teacher"]) if "teacher" in scored else None,
+        "candidates_per_row": float(
+            candidate_mask(outputs["probabilities"], manifest.candidate_threshold).sum(1).mean()
+        ),
+        "prompts": lesson.prompts,
+        "prompts_per_row": lesson.per_row,
+        "speed": _speed(lesson, shipped.final),
+        "int8": _int8(shipped.before_int8, shipped.final, shipped.truth) if shipped.before_int8 else None,
+        "training": {
+            "steps": trained.history.step,
+            "kept_step": trained.history.best[0],
+            "checks": trained.history.checks,
+        },
+    }
+    uncertain, doubtful = _uncertain(learner, roles, shipped), _doubtful(learner, lesson, roles, shipped)
+    return Findings(metrics, scored, uncertain, doubtful, trained.control)
+
+
+def advise(certificate: Certificate, wanted: int | None, sheet: Sheet | None, used: tuple[object, ...]) -> list[str]:
+    """What to do next. `used` are the annotations that this run was given."""
+    advice = []
+    if wanted is None:
+        advice.append(
+            f"More labels alone are unlikely to certify {percent(certificate.max_error)} against true labels. Raise"
+            " --max-error, or improve the model: more training rows, a stronger --teacher-model or a larger --student."
+        )
+    elif wanted:
+        more = "labels" if certificate.against == "teacher" else "more labels"
+        advice.append(f"A certificate against true labels needs about {wanted:,} {more}.")
+        if sheet is None or sheet.rows < wanted:
+            advice[-1] += " That is more than one sheet can offer: add rows to the table, or raise --max-error."
+    if sheet:
+        flags = " ".join(f"--annotations {path}" for path in (*used, sheet.path))
+        opening = "To answer more rows, fill" if wanted == 0 else "Fill"
+        advice.append(f"{opening} in {sheet.path} ({counted(sheet.rows, 'row')}) and run this again with {flags}")
+    return advice
+
+
+def _control(learner: Learner, lesson: Lesson, roles: Roles, trained: Trained) -> tuple[np.ndarray, float]:
+    """The control's probabilities on the certifying rows, calibrated on the same rows as the student's."""
+    judged = roles.tuning[calibration_rows(roles, learner.rows.labelled)]
+    targets = targets_for(judged, learner.rows, lesson).mean
+    temperature = fit_temperature(trained.control.logits(learner.embed(judged)), targets)
+    return softmax(trained.control.logits(learner.embed(roles.certifying)) / temperature, axis=1), temperature
+
+
+def _speed(lesson: Lesson, final: Pass) -> Figures:
+    teacher = 1 / lesson.seconds_per_row if lesson.seconds_per_row else None
+    return {
+        "student_rows_per_second": final.rows_per_second,
+        "teacher_rows_per_second": teacher,
+        "speed_up": final.rows_per_second / teacher if teacher else None,
+    }
+
+
+def _int8(before: Pass, after: Pass, truth: np.ndarray) -> Figures:
+    old, new = before.outputs["logits"].argmax(1), after.outputs["probabilities"].argmax(1)
+    return {"changed_predictions": float((old != new).mean())} | {
+        name: {
+            "accuracy": float((said == truth).mean()),
+            "rows_per_second": run.rows_per_second,
+            "megabytes": run.megabytes,
+        }
+        for name, said, run in (("float32", old, before), ("int8", new, after))
+    }
+
+
+def _uncertain(learner: Learner, roles: Roles, shipped: Shipped) -> list[Figures]:
+    rows, outputs = learner.rows, shipped.final.outputs
+    return [
+        {
+            "row": int(rows.positions[roles.certifying[i]]),
+            "text": rows.texts[roles.certifying[i]],
+            "truth": rows.labels.values[shipped.truth[i]],
+            "prediction": rows.labels.values[outputs["probabilities"][i].argmax()],
+            "confidence": outputs["probabilities"][i].max(),
+        }
+        | {name: outputs[name][i] if name in outputs else None for name in ("aleatoric", "epistemic", "novelty")}
+        for i in np.argsort(outputs["probabilities"].max(1))[:LISTED_ROWS]
+    ]
+
+
+def _doubtful(learner: Learner, lesson: Lesson, roles: Roles, shipped: Shipped) -> list[Figures]:
+    """Labels that models which never saw them find unlikely.
+
+    Certifying rows are left out: correcting only the labels that a model disputes would flatter its certificate.
+    """
+    rows = learner.rows
+    which, probabilities = roles.tuning, shipped.tuning_probabilities
+    if rows.labelled[roles.training].any():
+        targets = targets_for(roles.training, rows, lesson)
+        logits = cross_validated_predictions(learner.embed(roles.training), targets)
+        unseen = softmax(logits / fit_temperature(logits, targets.mean), axis=1)
+        which, probabilities = np.r_[which, roles.training], np.vstack([probabilities, unseen])
+
+    which, probabilities = which[rows.labelled[which]], probabilities[rows.labelled[which]]
+    if (taught := lesson.answered(which)).any():
+        probabilities[taught] = (probabilities[taught] + lesson.on(which[taught]).mean()) / 2
+    given = probabilities[np.arange(len(which)), rows.truth[which]]
+    margin = probabilities.max(1, initial=0) - given
+    return [
+        {
+            "row": int(rows.positions[which[i]]),
+            "text": rows.texts[which[i]],
+            "truth": rows.labels.values[rows.truth[which[i]]],
+            "prediction": rows.labels.values[probabilities[i].argmax()],
+            "confidence": probabilities[i].max(),
+        }
+        for i in np.argsort(-margin)[: 2 * LISTED_ROWS]
+        if given[i] < DOUBTFUL_BELOW and probabilities[i].max() > 0.5
+    ]

@@ -1,0 +1,74 @@
+"""Catching a bad teacher on a small sample, before the long run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import binom
+
+from stillroom.teachers.opinions import Opinions
+from stillroom.teachers.weights import label_offsets
+
+ONE_LABEL = 0.95
+FEWEST_JUDGED = 20
+FEWEST_OUTSIDE_MAJORITY = 5
+REMEDY = "Try a --question, descriptions in a labels file, a few --prompts.examples, or a stronger --teacher-model."
+
+
+@dataclass(frozen=True)
+class Finding:
+    message: str
+    dismissed: bool
+    """The student learns from the labels alone."""
+
+
+def judge_teacher(
+    name: str, opinions: Opinions, truth: np.ndarray, probe_predictions: np.ndarray, labels: Sequence[str]
+) -> Finding | None:
+    """`truth` is -1 where unknown. `probe_predictions` is what the labels alone give on the rows that have one."""
+    answers = opinions.mean().argmax(1)
+    shares = np.bincount(answers, minlength=len(labels)) / len(answers)
+    lopsided = f'gives {shares.max():.0%} of a sample of {len(answers)} rows one label, "{labels[shares.argmax()]}"'
+    known = truth >= 0
+    judged, truth = opinions[known], truth[known]
+
+    if len(truth) < FEWEST_JUDGED or len(truth) - np.bincount(truth).max() < FEWEST_OUTSIDE_MAJORITY:
+        if shares.max() < ONE_LABEL:
+            return None
+        return Finding(
+            f"The teacher {name} {lopsided}. Unless the table is that skewed, the teacher is failing. {REMEDY}"
+            " If the labels are about equally common, --prompts.balance may cure it; so may labelling 100 rows.",
+            dismissed=False,
+        )
+
+    # A mere leaning is forgiven, since the labels correct it.
+    accuracy = float((answers[known] == truth).mean())
+    corrected = judged.adjusted(np.ones(1), label_offsets(judged, truth)).mean().argmax(1)
+    corrected_accuracy, rival = float((corrected == truth).mean()), float((probe_predictions == truth).mean())
+    useless = _at_chance(corrected, truth, len(labels))
+    if not useless and corrected_accuracy > rival:
+        return None
+
+    if useless or _at_chance(answers[known], truth, len(labels)):
+        fault = "is failing: it is no better than chance, right on"
+    else:
+        fault = "is weaker than your labels: it is right on"
+    details = f", and {lopsided}" if shares.max() >= ONE_LABEL else ""
+    return Finding(
+        f"The teacher {name} {fault} {accuracy:.0%} of {len(truth)} labelled rows{details}. The labels alone give"
+        f" {rival:.0%}, so the student learns from them alone. {REMEDY}",
+        dismissed=True,
+    )
+
+
+def _at_chance(answers: np.ndarray, truth: np.ndarray, classes: int) -> bool:
+    """Whether agreement is within luck of what independent guesses would get, class by class.
+
+    Accuracy would not do: on a 95:5 table a useful teacher may score below always naming the common label.
+    """
+    present = np.unique(truth)
+    said = np.bincount(answers, minlength=classes) / len(answers)
+    counts = np.bincount(truth)[present]
+    recalls = np.bincount(truth[answers == truth], minlength=classes)[present] / counts
+    spread = np.sqrt((binom.var(counts, said[present]) / counts**2).sum())
+    return bool((recalls - said[present]).sum() <= 2 * spread)

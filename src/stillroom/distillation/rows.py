@@ -1,0 +1,152 @@
+"""The user's table as a list of distinct texts, in a seeded random order, with whatever labels they have."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.hashing import text_hashes
+from stillroom.core.labels import LabelSet, declared_labels, resolve_labels
+from stillroom.core.progress import counted, notice, warn
+from stillroom.core.tables.cells import as_text
+from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
+from stillroom.core.tables.options import TableOptions
+from stillroom.core.tables.reading import Source, read_table, source_name
+from stillroom.distillation.settings import DistillSettings
+
+FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Rows:
+    source: str
+    labels: LabelSet
+    texts: list[str]
+    cells: pl.DataFrame
+    """The text columns as the user has them."""
+    positions: np.ndarray
+    """Where each text stands in the table, from 1; 0 for one that only the annotations hold."""
+    truth: np.ndarray
+    """Each text's first label, or -1."""
+    disputed: dict[int, list[int]]
+    """Every label of the texts whose copies disagree."""
+    examples: list[tuple[str, str]]
+    """Few-shot texts and their labels' names."""
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return self.truth >= 0
+
+    def texts_at(self, rows: np.ndarray) -> list[str]:
+        return [self.texts[row] for row in rows]
+
+    def label_shares(self, rows: np.ndarray) -> np.ndarray:
+        """`[rows, classes]` for labelled rows. Copies that disagree share the row between their labels."""
+        shares = np.eye(len(self.labels))[self.truth[rows]]
+        for index, row in enumerate(rows):
+            if votes := self.disputed.get(row):
+                shares[index] = np.bincount(votes, minlength=len(self.labels)) / len(votes)
+        return shares
+
+
+def read_rows(table: Source, settings: DistillSettings) -> Rows:
+    source, declared = source_name(table), declared_labels(settings.labels)
+    frame = read_table(table, settings)
+    columns = choose_text_columns(frame, settings, source)
+    column = choose_label_column(frame, settings, source, columns, declared)
+    given = label_values(frame, column) if column else [None] * len(frame)
+
+    sheets = [_read_labelled(path, columns, column, declared) for path in settings.annotations]
+    for (_, values), path in zip(sheets, settings.annotations, strict=True):
+        if declared:
+            declared.encode(values, str(path))
+    if declared is None and len(set(given) - {None}) < 2:
+        given_anywhere = given + [value for _, values in sheets for value in values]
+    else:
+        given_anywhere = given
+    labels = resolve_labels(declared, given_anywhere, source)
+
+    parts = [_text_cells(frame, columns)]
+    codes = [np.array(labels.encode(given, source))]
+    for (cells, values), path in zip(sheets, settings.annotations, strict=True):
+        parts.append(cells)
+        codes.append(np.array(labels.encode(values, str(path))))
+        notice(f"Read {counted(int((codes[-1] >= 0).sum()), 'label')} from {path}.")
+
+    examples = []
+    if path := settings.prompts.examples:
+        cells, values = _read_labelled(path, columns, column, labels)
+        pairs = zip(joined_texts(cells, columns), labels.encode(values, str(path)), strict=True)
+        examples = [(text, labels.names[code]) for text, code in pairs if text and code >= 0]
+
+    rows = _distinct(source, labels, pl.concat(parts), np.concatenate(codes), len(frame), examples, settings.seed)
+    if len(rows) < FEWEST_ROWS:
+        raise StillroomError(
+            f"{source} has {counted(len(rows), 'distinct text')}, and distilling takes at least {FEWEST_ROWS};"
+            " a few hundred work better. Add rows, or check --text-column."
+        )
+    notice(f"{counted(len(rows), 'distinct text')}, {rows.labelled.sum():,} labelled; {len(labels)} labels.")
+    return rows
+
+
+def _distinct(
+    source: str,
+    labels: LabelSet,
+    cells: pl.DataFrame,
+    codes: np.ndarray,
+    table_rows: int,
+    examples: list[tuple[str, str]],
+    seed: int,
+) -> Rows:
+    texts = joined_texts(cells, cells.columns)
+    if empty := texts[:table_rows].count(""):
+        notice(f"Left out {counted(empty, 'row')} with no text.")
+
+    # The teacher has been told the examples' answers, so they can measure nothing.
+    hashes = text_hashes(texts, seed)
+    usable = np.flatnonzero(~np.isin(hashes, text_hashes(["", *(text for text, _ in examples)], seed)))
+    _, first, group = np.unique(hashes[usable], return_index=True, return_inverse=True)
+    kept = usable[first]
+
+    if strangers := int(((kept >= table_rows) & (codes[kept] >= 0)).sum()):
+        warn(f"The table lacks {counted(strangers, 'annotated text')}. They are used as further labelled rows.")
+
+    votes: dict[int, list[int]] = {}
+    annotated: dict[int, list[int]] = {}
+    for index in np.flatnonzero(codes[usable] >= 0):
+        row = usable[index]
+        (votes if row < table_rows else annotated).setdefault(int(group[index]), []).append(int(codes[row]))
+    votes |= {row: given[-1:] for row, given in annotated.items()}  # An annotation corrects what came before it.
+
+    truth = np.full(len(kept), -1)
+    truth[list(votes)] = [given[0] for given in votes.values()]
+    disputed = {row: given for row, given in votes.items() if len(set(given)) > 1}
+    positions = np.where(kept < table_rows, kept + 1, 0)
+    return Rows(source, labels, [texts[row] for row in kept], cells[kept], positions, truth, disputed, examples)
+
+
+def _read_labelled(
+    path: Path, columns: tuple[str, ...], label_column: str | None, known: LabelSet | None
+) -> tuple[pl.DataFrame, list[str | None]]:
+    """A second table's texts, under the main table's column names, and its labels."""
+    options, name = TableOptions(), str(path)
+    frame = read_table(path, options, expected=columns)
+    found = choose_text_columns(frame, options, name, columns)
+    if label_column in frame.columns and label_column not in found:
+        options = replace(options, label_column=label_column)
+    column = choose_label_column(frame, options, name, found, known)
+
+    values = label_values(frame, column) if column else []
+    if not any(values):
+        raise StillroomError(f"{path} holds no labels. Fill in its label column, save it, and run again.")
+    cells = _text_cells(frame, found).rename(dict(zip(found, columns, strict=False)))
+    return cells.with_columns(pl.lit(None, pl.String).alias(lacking) for lacking in columns[len(found) :]), values
+
+
+def _text_cells(frame: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:
+    return pl.DataFrame([as_text(frame[name]).alias(name) for name in columns])

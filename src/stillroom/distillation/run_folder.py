@@ -1,0 +1,50 @@
+"""The run folder: `model/`, `report.html`, `metrics.json` and the sheet. Other people's files there are left alone."""
+
+import json
+import shutil
+from pathlib import Path
+
+from stillroom.core.errors import StillroomError, writing
+from stillroom.core.files import atomic_file
+from stillroom.distillation.findings import Findings
+from stillroom.inference.folder import MANIFEST, Manifest
+from stillroom.reports.pages import distillation_page, model_card
+
+MODEL, REPORT, METRICS, CHECKPOINTS = "model", "report.html", "metrics.json", ".checkpoints"
+COPIES_OF_WEIGHTS = 3  # The graph, the safetensors, and the graph that calibration runs.
+
+
+def check_run_folder(out: Path) -> None:
+    """Refuse a folder in which a run would replace something that no run wrote."""
+    with writing(out):
+        if out.exists() and not out.is_dir():
+            raise StillroomError(f"{out} is a file. Give --out a folder.")
+        ours = (out / MODEL / MANIFEST).exists() or (out / CHECKPOINTS).exists()
+        taken = [name for name in (MODEL, REPORT, METRICS) if (out / name).exists()]
+    if taken and not ours:
+        raise StillroomError(f"{out} holds {taken[0]}, which a run would replace. Give --out another folder.")
+
+
+def claim_run_folder(out: Path, weight_bytes: int) -> None:
+    """Find out now, and not after the long work, whether the results can be written."""
+    with writing(out):
+        (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+        (out / CHECKPOINTS / "writable").touch()
+        free, needed = shutil.disk_usage(out).free, COPIES_OF_WEIGHTS * weight_bytes
+    if free < needed:
+        raise StillroomError(
+            f"The disk of {out} has {free / 1e6:,.0f} MB free, and the model needs {needed / 1e6:,.0f} MB."
+            " Free some space, or give --out a folder elsewhere."
+        )
+
+
+def write_card(folder: Path, manifest: Manifest, findings: Findings) -> None:
+    (folder / "README.md").write_text(model_card(vars(manifest), findings.metrics), encoding="utf-8")
+
+
+def write_results(out: Path, source: str, manifest: Manifest, findings: Findings) -> None:
+    page = distillation_page(source=Path(source).name, model=vars(manifest), **vars(findings))
+    for name, text in ((REPORT, page), (METRICS, json.dumps(findings.metrics, indent=2, ensure_ascii=False) + "\n")):
+        with atomic_file(out / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)

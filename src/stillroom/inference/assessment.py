@@ -1,0 +1,89 @@
+"""The figures of a model under its abstention rule: overall, for each class, and for any other grouping."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.stats import binom
+
+from stillroom.core.metrics import Scored, figures, intervals, share_interval
+
+Figures = dict[str, Any]
+
+
+def overall(scored: Scored, answered: np.ndarray | None = None) -> Figures:
+    result: Figures = {"rows": len(scored)} | figures(scored)
+    ranges: Figures = intervals(scored)
+    if answered is not None:
+        count, errors = int(answered.sum()), int(scored.wrong[answered].sum())
+        result |= {"coverage": count / len(scored), "accepted_error": _share(errors, count)}
+        ranges |= {"coverage": share_interval(count, len(scored)), "accepted_error": share_interval(errors, count)}
+    return result | {"intervals": ranges}
+
+
+def per_class(scored: Scored, answered: np.ndarray, labels: Sequence[str]) -> dict[str, Figures]:
+    """Precision and recall are among the rows answered, since those are the ones that anybody acts on."""
+
+    def tally(classes: np.ndarray, rows: np.ndarray | slice) -> list[int]:
+        return np.bincount(classes[rows], minlength=len(labels)).tolist()
+
+    support, taken = tally(scored.truth, slice(None)), tally(scored.truth, answered)
+    said, right = tally(scored.prediction, answered), tally(scored.truth, answered & ~scored.wrong)
+    return {
+        label: {
+            "support": support[i],
+            "answered": taken[i],
+            "errors": taken[i] - right[i],
+            "coverage": _share(taken[i], support[i]),
+            "precision": _share(right[i], said[i]),
+            "recall": _share(right[i], taken[i]),
+        }
+        for i, label in enumerate(labels)
+    }
+
+
+def per_group(
+    scored: Scored, answered: np.ndarray, groups: np.ndarray, names: Sequence[str], labels: Sequence[str]
+) -> dict[str, Figures]:
+    result = {}
+    for index, name in sorted(enumerate(names), key=lambda pair: pair[1]):
+        part, taken = scored[groups == index], answered[groups == index]
+        count, errors = int(taken.sum()), int(part.wrong[taken].sum())
+        classes = per_class(part, taken, labels)
+        result[name] = {
+            "support": len(part),
+            "answered": count,
+            "errors": errors,
+            "accuracy": float(1 - part.wrong.mean()),
+            "coverage": count / len(part),
+            "accepted_error": _share(errors, count),
+            "precision": _mean(classes, "precision"),
+            "recall": _mean(classes, "recall"),
+            "per_class": classes,
+        }
+    return result
+
+
+def weak_spots(tallies: dict[str, Figures], max_error: float) -> list[str]:
+    """A phrase for each class or group that the overall figure hides, worst first."""
+    found = []
+    for name, tally in tallies.items():
+        support, answered, errors = tally["support"], tally["answered"], tally["errors"]
+        mostly_wrong = errors == answered > 0 or (errors >= 2 and 2 * errors >= answered)
+        beyond_luck = binom.sf(errors - 1, answered, max_error) < 0.05 / len(tallies)
+        if mostly_wrong or (beyond_luck and errors > 2 * max_error * answered):
+            found.append(
+                (-errors / answered, -errors, f'"{name}" ({errors} of its {answered} answered rows are wrong)')
+            )
+        elif support >= 3 and not answered and any(other["answered"] for other in tallies.values()):
+            found.append((0, -support, f'"{name}" (none of its {support} rows is answered)'))
+    return [phrase for *_, phrase in sorted(found)]
+
+
+def _share(count: int, total: int) -> float | None:
+    return count / total if total else None
+
+
+def _mean(classes: dict[str, Figures], name: str) -> float | None:
+    known = [tally[name] for tally in classes.values() if tally[name] is not None]
+    return float(np.mean(known)) if known else None

@@ -1,0 +1,61 @@
+"""A model over a table, a chunk at a time, in memory that does not grow with the table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import polars as pl
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import progress
+from stillroom.core.tables.columns import choose_text_columns, joined_texts
+from stillroom.core.tables.options import TableOptions
+from stillroom.core.tables.reading import Source, read_chunks, source_name
+from stillroom.inference.classifier import CHUNK_ROWS, Engine, Scores
+from stillroom.inference.drift import DriftWatch
+from stillroom.inference.settings import PredictSettings
+
+
+@dataclass(frozen=True)
+class OpenTable:
+    """A table whose first chunk has been read, so that its columns can be checked before any work."""
+
+    name: str
+    first: pl.DataFrame
+    rest: Iterator[pl.DataFrame]
+    text_columns: tuple[str, ...]
+
+    @classmethod
+    def open(cls, table: Source, options: TableOptions, engine: Engine) -> "OpenTable":
+        name, remembered = source_name(table), engine.manifest.text_columns
+        chunks = read_chunks(table, options, CHUNK_ROWS, remembered)
+        first = next(chunks)
+        return cls(name, first, chunks, choose_text_columns(first, options, name, remembered))
+
+    def scored(self, engine: Engine, watch_drift: bool = True) -> Iterator[tuple[pl.DataFrame, Scores]]:
+        watch, cut = DriftWatch(engine.manifest.novelty_rows), 0
+        with progress("Predicting", None) as advance:
+            for chunk in chain([self.first], self.rest):
+                scores, more = engine.score(joined_texts(chunk, self.text_columns))
+                cut += more
+                watch.add(scores.novelty)
+                advance(len(chunk))
+                yield chunk, scores
+        engine.report_cut(cut)
+        if watch_drift:
+            watch.warn()
+
+
+def predict_table(engine: Engine, table: Source, settings: PredictSettings) -> Iterator[pl.DataFrame]:
+    """Every input row and column, in order, followed by the model's columns."""
+
+    def added(scores: Scores) -> pl.DataFrame:
+        return engine.columns(scores, settings.probabilities).rename(lambda name: settings.prefix + name)
+
+    opened = OpenTable.open(table, settings, engine)
+    if clashes := [name for name in added(engine.score([])[0]).columns if name in opened.first.columns]:
+        raise StillroomError(
+            f"{opened.name} already has the column {', '.join(clashes)}, which predict adds."
+            f" Keep both with a prefix, such as --prefix new_{settings.prefix}."
+        )
+    return (chunk.hstack(added(scores)) for chunk, scores in opened.scored(engine))

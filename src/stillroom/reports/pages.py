@@ -1,0 +1,50 @@
+"""The reports and the model card, from their templates. HTML escapes every value."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from stillroom.core.metrics import Scored
+from stillroom.reports.plots import MOST_CLASSES_DRAWN, confusion_plot, reliability_plot, risk_plot
+
+Values = Mapping[str, Any]
+
+
+def distillation_page(model: Values, metrics: Values, scored: Mapping[str, Scored], **context: Any) -> str:
+    truth = "True label" if metrics["certificate"]["against"] == "labels" else "Teacher's answer"
+    plots = _plots(scored, metrics["student"], model["labels"].values, metrics["certificate"]["max_error"], truth)
+    return _render("distillation.html", model=model, plots=plots, truth=truth, **metrics, **context)
+
+
+def evaluation_page(figures: Values, scored: Scored, labels: Sequence[str], max_error: float, **context: Any) -> str:
+    plots = _plots({"student": scored}, figures, labels, max_error, "True label")
+    return _render("evaluation.html", figures=figures, plots=plots, **context)
+
+
+def model_card(model: Values, metrics: Values) -> str:
+    return _render("card.md", model=model, **metrics)
+
+
+def _plots(
+    scored: Mapping[str, Scored], student: Values, labels: Sequence[str], max_error: float, truth: str
+) -> Values:
+    return {
+        "risk": risk_plot(scored, max_error, student["coverage"], student["accepted_error"]),
+        "reliability": reliability_plot(scored),
+        "confusion": confusion_plot(scored["student"], labels, truth),
+        "classes_drawn": MOST_CLASSES_DRAWN if len(labels) > MOST_CLASSES_DRAWN else None,
+    }
+
+
+def _render(template: str, **context: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("stillroom.reports"),
+        autoescape=select_autoescape(["html"]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["shown"] = lambda value, form: "–" if value is None else format(value, form)
+    return environment.get_template(template).render(**context)

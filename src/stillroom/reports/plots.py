@@ -1,0 +1,91 @@
+"""The plots, each as a data URI of an SVG image, so that a page is one file that works offline."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from stillroom.core.metrics import Scored, reliability, risk_curve
+
+COLOURS = {"student": "#0b6e99", "control": "#8a8f98", "teacher": "#d9730d"}
+MOST_CLASSES_DRAWN = 15
+
+
+def reliability_plot(systems: Mapping[str, Scored]) -> str:
+    axes = _axes("Confidence", "Share right")
+    lowest = 1.0
+    for name, scored in reversed(list(systems.items())):
+        counts, confidence, accuracy = reliability(scored, bins=10)
+        axes.plot(confidence, accuracy, color=COLOURS[name], linewidth=1, alpha=0.6)
+        axes.scatter(confidence, accuracy, 8 + 200 * counts / len(scored), COLOURS[name], alpha=0.85, linewidths=0)
+        axes.plot([], [], "o-", color=COLOURS[name], label=name)
+        lowest = min(lowest, confidence.min())
+    axes.plot([0, 1], [0, 1], color="black", linewidth=0.8, linestyle=":", label="perfect")
+    axes.set(xlim=(max(0, lowest - 0.05), 1.03), ylim=(-0.04, 1.06))
+    axes.legend(frameon=False, loc="lower right", reverse=True)
+    return _image(axes)
+
+
+def risk_plot(systems: Mapping[str, Scored], max_error: float, coverage: float, error: float | None) -> str:
+    axes = _axes("Rows answered, surest first", "Share of those wrong")
+    highest = max(max_error, error or 0)
+    for name, scored in systems.items():
+        risk, shares = risk_curve(scored), np.arange(1, len(scored) + 1) / len(scored)
+        drawn = np.unique(np.linspace(0, len(risk) - 1, 400).astype(int))
+        axes.plot(shares[drawn], risk[drawn], color=COLOURS[name], label=name, zorder=3 if name == "student" else 2)
+        highest = max(highest, risk[len(risk) // 5 :].max())
+    axes.axhline(max_error, color="black", linewidth=0.8, linestyle=":", label="limit")
+    if error is not None:
+        axes.plot(coverage, error, "D", color=COLOURS["student"], markeredgecolor="white", label="as shipped", zorder=4)
+    axes.set(xlim=(0, 1.02), ylim=(-0.03 * highest, 1.3 * highest))
+    axes.legend(frameon=False, loc="upper left", ncols=2)
+    return _image(axes)
+
+
+def confusion_plot(scored: Scored, labels: Sequence[str], truth_name: str) -> str:
+    """Of many classes, it draws those most often confused."""
+    mistakes = np.bincount(np.r_[scored.truth[scored.wrong], scored.prediction[scored.wrong]], minlength=len(labels))
+    drawn = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES_DRAWN])
+    counts = np.array(
+        [np.bincount(scored.prediction[scored.truth == row], minlength=len(labels))[drawn] for row in drawn]
+    )
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+
+    axes = Figure(figsize=(4.4, 3.6) if len(drawn) <= 8 else (6, 5.4), layout="constrained").subplots()
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.1)
+    for row, column in zip(*np.nonzero(counts), strict=True):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column + 0.5, row + 0.5, f"{counts[row, column]:,}", ha="center", va="center", color=colour, size=9)
+
+    names = ["".join(filter(str.isprintable, labels[index])) for index in drawn]
+    names = [name if len(name) <= 18 else name[:17] + "…" for name in names]
+    axes.set_xticks(np.arange(len(drawn)) + 0.5, names, rotation=35, ha="right", parse_math=False)
+    axes.set_yticks(np.arange(len(drawn)) + 0.5, names, parse_math=False)
+    axes.set(xlabel="Predicted", ylabel=truth_name)
+    axes.invert_yaxis()
+    return _image(axes)
+
+
+def _axes(horizontal: str, vertical: str) -> Axes:
+    axes = Figure(figsize=(4.4, 3.6), layout="constrained").subplots()
+    axes.set(xlabel=horizontal, ylabel=vertical)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return axes
+
+
+def _image(axes: Axes) -> str:
+    figure, buffer = axes.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    # The browser draws the letters, so a label in a script that matplotlib's font lacks is no cause for a warning.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "stillroom"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing")
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
