@@ -1,0 +1,20 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test
+demo: .venv/installed
+	$(BIN)/stillroom distill examples/support_messages.csv --config examples/support.toml --out runs/demo
+	$(BIN)/stillroom predict runs/demo examples/new_messages.csv --out runs/demo/predictions.csv
+	@$(BIN)/python examples/show.py runs/demo/predictions.csv
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,75 @@
+import os
+
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # As the command line does. It must precede torch.
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def answer_cache(tmp_path_factory):
+    os.environ["STILLROOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("STILLROOM_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    import tiny
+
+    return tiny.saved(tmp_path_factory.mktemp("encoder"), tiny.model("bert"), tiny.tokenizer())
+
+
+@pytest.fixture(scope="session")
+def teacher(tmp_path_factory):
+    import tiny
+
+    return tiny.saved(tmp_path_factory.mktemp("teacher"), *tiny.knowing_teacher())
+
+
+@pytest.fixture(scope="session")
+def toy_settings(encoder, teacher):
+    import tiny
+
+    return {
+        "labels": list(tiny.TOPICS),
+        "student": encoder,
+        "teacher_model": teacher,
+        "prompts": {"templates": tiny.TEMPLATES},
+        "training": {"learning_rate": 5e-3, "epochs": 4},
+    }
+
+
+@pytest.fixture(scope="session")
+def toy_run(tmp_path_factory, toy_settings):
+    """A run folder, distilled from 700 rows with no labels. Tests that change it must copy it."""
+    import tiny
+
+    import stillroom as sr
+
+    out = tmp_path_factory.mktemp("toy") / "run"
+    sr.distill(tiny.table(700, labelled=0), out, **toy_settings)
+    return out
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command line, and give its exit status, standard output and standard error."""
+    from stillroom.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            return stop.code, *capsys.readouterr()
+        return 0, *capsys.readouterr()
+
+    return run
