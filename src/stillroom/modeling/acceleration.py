@@ -1,7 +1,8 @@
-"""Faster float32 passes on a CPU through a model's frozen layers. The unchanged model is the reference.
+"""Faster passes on a CPU through a model's frozen float32 layers. The unchanged model is the reference.
 
-torch sends float32 products to MKL, which lays the weights out again at every call and is slow on AMD processors.
-oneDNN, with the weights laid out once, took 0.7 of the time there. The cost is a second copy of those weights.
+torch sends float32 products to MKL, which lays the weights out again at every call and is slow on AMD processors, and
+autocast converts frozen weights again at every call. oneDNN, with the weights converted and laid out once, took 0.7 of
+the time there. The cost is a second copy of those weights.
 """
 
 from collections.abc import Iterator
@@ -15,19 +16,20 @@ TYPICAL_ROWS = 512
 
 
 class _PackedLinear:
-    def __init__(self, layer: torch.nn.Linear) -> None:
-        self.weight, self.bias = layer.weight.detach(), layer.bias
+    def __init__(self, layer: torch.nn.Linear, dtype: torch.dtype) -> None:
+        self.weight, self.dtype = layer.weight.detach(), dtype
+        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
 
     @cached_property
     def packed(self) -> torch.Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight, TYPICAL_ROWS)
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.to(self.dtype), TYPICAL_ROWS)
 
     @cached_property
     def packed_transpose(self) -> torch.Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight.T.contiguous(), TYPICAL_ROWS)
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.T.contiguous().to(self.dtype), TYPICAL_ROWS)
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        return _Product.apply(inputs, self)
+        return _Product.apply(inputs.to(self.dtype), self)
 
 
 class _Product(torch.autograd.Function):
@@ -41,23 +43,23 @@ class _Product(torch.autograd.Function):
         return torch.ops.mkldnn._linear_pointwise(gradient, ctx.layer.packed_transpose, None, "none", [], ""), None
 
 
-def accelerate(model: torch.nn.Module) -> list[torch.nn.Module]:
-    """Speed up the frozen float32 layers that are on the CPU, in place, and give the modules that were changed."""
+def accelerate(model: torch.nn.Module, dtype: torch.dtype) -> list[torch.nn.Module]:
+    """Speed up the frozen float32 layers that are on the CPU, with products in `dtype`. Gives the changed modules."""
     changed: list[torch.nn.Module] = []
     for module in model.modules():
         if type(module).__name__ == "NewGELUActivation":  # The same formula, in one pass over memory and not eight.
             module.forward = partial(torch.nn.functional.gelu, approximate="tanh")
             changed.append(module)
         elif type(module) is torch.nn.Linear and _packs(module):
-            module.forward = _PackedLinear(module)  # type: ignore[method-assign,assignment]
+            module.forward = _PackedLinear(module, dtype)  # type: ignore[method-assign,assignment]
             changed.append(module)
     return changed
 
 
 @contextmanager
-def accelerated(model: torch.nn.Module) -> Iterator[None]:
+def accelerated(model: torch.nn.Module, dtype: torch.dtype) -> Iterator[None]:
     """`accelerate` for a while, after which the weights may change and the model may be exported."""
-    changed = accelerate(model)
+    changed = accelerate(model, dtype)
     try:
         yield
     finally:

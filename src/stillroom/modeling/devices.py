@@ -49,9 +49,9 @@ def choose_hardware(name: str = "auto") -> Hardware:
         cause = str(error).splitlines()[0].rstrip(".")
         raise StillroomError(f'The device "{name}" cannot be used: {cause}. Try --device cpu.') from error
 
-    # bfloat16 is several times as fast as float32 where the processor has instructions for it, and slower elsewhere.
+    # bfloat16 is two to five times as fast as float32 on a processor with instructions for it, else slower.
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return Hardware(device, torch.bfloat16 if native else torch.float32)

@@ -105,7 +105,7 @@ class PromptTeacher:
     def _answer(self, missing: list[tuple[int, int, list[int], str]], scores: np.ndarray, seconds: np.ndarray) -> None:
         if self._scorer is None:
             model = self.model.load(self.hardware.dtype).to(self.hardware.device).requires_grad_(False)
-            accelerate(model)
+            accelerate(model, self.hardware.dtype)
             self._scorer = ContinuationScorer(model, self.dialogue.continuations, self.hardware.batch_tokens)
 
         # A causal model goes a prompt at a time, to share its prefix. An encoder can share nothing, so all the

@@ -60,14 +60,14 @@ def fit_student(
         temperature = fit_temperature(outputs.logits.numpy(), held_out[1].mean)
         return student_loss(outputs.logits / temperature, None, held_out[1]).item()
 
-    with accelerated(student):
+    with accelerated(student, hardware.dtype):
         return train(student.eval(), loss_at, held_out_loss, schedule_for(len(tokens), settings), checkpoint)
 
 
 def run_student(
     student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows"
 ) -> Outputs:
-    with accelerated(student):
+    with accelerated(student, hardware.dtype):
         return _run(student.eval(), hardware, tokens, title)
 
 
