@@ -37,7 +37,7 @@ def test_batched_scores_equal_unbatched_ones(name, prefix):
     model, rows = language_model(name).requires_grad_(False), contexts(prefix)
     expected = np.stack([score_reference(model, row, CONTINUATIONS) for row in rows])
 
-    accelerate(model)
+    accelerate(model, torch.float32)
     scores = np.full_like(expected, np.nan)
     for batch, values in ContinuationScorer(model, CONTINUATIONS, batch_tokens=48).batches(rows):
         scores[batch] = values
@@ -78,6 +78,6 @@ def test_acceleration_changes_neither_outputs_nor_gradients_and_can_be_undone():
         return output, *torch.autograd.grad(output.sin().sum(), inputs)
 
     expected = run()
-    with accelerated(model):
+    with accelerated(model, torch.float32):
         torch.testing.assert_close(run(), expected, atol=1e-5, rtol=1e-4)
     assert not any("forward" in vars(module) for module in model.modules())

@@ -44,7 +44,7 @@ def figures(scored: Scored) -> dict[str, float]:
     counts, confidence, accuracy = reliability(scored)
     return {
         "accuracy": float(1 - scored.wrong.mean()),
-        "macro_f1": macro_f1(scored),
+        "macro_f1": macro_f1(scored.truth, scored.prediction),
         "ece": float(counts @ np.abs(confidence - accuracy) / len(scored)),
         "nll": float(scored.nll.mean()),
         "brier": float(scored.brier.mean()),
@@ -75,10 +75,10 @@ def share_interval(count: int, total: int) -> Interval:
     return float(low), float(high)
 
 
-def macro_f1(scored: Scored) -> float:
+def macro_f1(truth: np.ndarray, prediction: np.ndarray) -> float:
     """Over the classes that occur, as a truth or as a prediction."""
-    occurrences = np.bincount(np.r_[scored.truth, scored.prediction])
-    hits = np.bincount(scored.truth[~scored.wrong], minlength=len(occurrences))
+    occurrences = np.bincount(np.r_[truth, prediction])
+    hits = np.bincount(truth[truth == prediction], minlength=len(occurrences))
     return float((2 * hits[occurrences > 0] / occurrences[occurrences > 0]).mean())
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import binom
 
+from stillroom.core.metrics import macro_f1
 from stillroom.teachers.opinions import Opinions
 from stillroom.teachers.weights import label_offsets
 
@@ -41,15 +42,15 @@ def judge_teacher(
             dismissed=False,
         )
 
-    # A mere leaning is forgiven, since the labels correct it.
-    accuracy = float((answers[known] == truth).mean())
+    # A mere leaning is forgiven, since the labels correct it. Skill is macro F1, so that a rare label counts.
+    said = answers[known]
     corrected = judged.adjusted(np.ones(1), label_offsets(judged, truth)).mean().argmax(1)
-    corrected_accuracy, rival = float((corrected == truth).mean()), float((probe_predictions == truth).mean())
-    useless = _at_chance(corrected, truth, len(labels))
-    if not useless and corrected_accuracy > rival:
+    skills = [macro_f1(truth, given) for given in (said, corrected) if not _at_chance(given, truth, len(labels))]
+    if skills and max(skills) > macro_f1(truth, probe_predictions):
         return None
 
-    if useless or _at_chance(answers[known], truth, len(labels)):
+    accuracy, rival = float((said == truth).mean()), float((probe_predictions == truth).mean())
+    if _at_chance(said, truth, len(labels)):
         fault = "is failing: it is no better than chance, right on"
     else:
         fault = "is weaker than your labels: it is right on"
