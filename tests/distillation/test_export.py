@@ -26,7 +26,7 @@ def exported(kind):
         for weight in student.parameters():
             if weight.requires_grad:
                 weight.normal_(std=0.1)
-        student.precision.weight.normal_(std=0.3)
+        student.precision.weight.normal_(std=0.5)[0, -1] = 0
         rows = [student(torch.tensor([row]), torch.ones(1, len(row), dtype=torch.long)) for row in TOKENS]
     outputs = {name: torch.cat(parts).numpy() for name, *parts in zip(rows[0]._fields, *rows, strict=True)}
     merge_adapters(student.backbone)

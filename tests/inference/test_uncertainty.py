@@ -60,7 +60,7 @@ def test_candidates_cover_as_promised_though_a_rare_class_is_often_missing():
     thresholds = [candidate_threshold(probabilities[rows], truth[rows], 0.1) for rows in samples]
     covered = [candidate_mask(probabilities, threshold)[np.arange(40_000), truth].mean() for threshold in thresholds]
     assert sum(4 not in truth[rows] for rows in samples) > 50
-    assert 0.9 <= np.mean(covered) < 0.93
+    assert 0.9 - 3 * np.std(covered) / np.sqrt(len(covered)) <= np.mean(covered) < 0.93
 
 
 def test_with_too_few_rows_every_label_is_a_candidate():

@@ -75,7 +75,8 @@ class ContinuationScorer:
         window = getattr(config, "sliding_window", None) or getattr(config, "window_size", None) or np.inf
         attention_only = set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         fits = length + max(map(len, self.continuations)) < window
-        return "position_ids" in self.accepts and attention_only and fits and not self.model._is_stateful
+        stateful = getattr(self.model, "_is_stateful", False)
+        return "position_ids" in self.accepts and attention_only and fits and not stateful
 
     @torch.inference_mode()
     def _prefix(self, tokens: Tokens) -> Any:
@@ -130,7 +131,8 @@ class ContinuationScorer:
         mask = torch.ones_like(ids) if mask is None else mask
         optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :], "logits_to_keep": keep}
         optional = {name: value for name, value in optional.items() if name in self.accepts}
-        return self.model(input_ids=ids, attention_mask=mask, use_cache=True, **{self.cache: cache}, **optional)
+        needed = None if mask.all() else mask  # Recurrent models take no mask for the tokens that they have cached.
+        return self.model(input_ids=ids, attention_mask=needed, use_cache=True, **{self.cache: cache}, **optional)
 
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.as_tensor(values, device=self.model.device)
