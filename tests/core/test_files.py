@@ -27,10 +27,14 @@ def test_a_replaced_folder_keeps_other_peoples_files(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
-def test_a_full_disk_gives_one_message_and_leaves_the_old_folder(tmp_path):
+@pytest.mark.parametrize(
+    "failure",
+    [OSError(errno.ENOSPC, "No space left on device"), Exception("I/O error: No space left on device (os error 28)")],
+)
+def test_a_full_disk_gives_one_message_and_leaves_the_old_folder(tmp_path, failure):
     fill(tmp_path / "model", weights="old")
     with pytest.raises(StillroomError, match=r"No space left.*Free some space"):
-        fill(tmp_path / "model", OSError(errno.ENOSPC, "No space left on device"), weights="new")
+        fill(tmp_path / "model", failure, weights="new")
 
     assert contents(tmp_path / "model") == {"weights": "old"}
     assert [path.name for path in tmp_path.iterdir()] == ["model"]

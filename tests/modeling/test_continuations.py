@@ -16,6 +16,7 @@ MODELS = {
     "no position ids": ("bloom", WIDE),
     "convolutions": ("lfm2", WIDE | {"layer_types": ["conv", "full_attention"]}),
     "recurrent": ("mamba", WIDE),
+    "delta rule": ("qwen3_5_text", WIDE | {"layer_types": ["linear_attention", "full_attention"], "head_dim": 16}),
     "t5": ("t5", {"feed_forward_proj": "gated-gelu"}),
     "bart": ("bart", {"init_std": 0.2}),
 }

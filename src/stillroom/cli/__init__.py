@@ -26,8 +26,9 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-for position, command in enumerate((distill, predict, evaluate)):
-    app.command(command, sort_key=position)
+app.command(distill, sort_key=0)
+app.command(predict, sort_key=1)
+app.command(evaluate, sort_key=2)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """The errors that a user can cause."""
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,9 +15,14 @@ def writing(target: object) -> Iterator[None]:
     """Turn the operating system's refusal to write `target` into a message with a remedy."""
     try:
         yield
-    except BrokenPipeError:
+    except (BrokenPipeError, StillroomError):
         raise
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    except Exception as error:
+        # Writers in Rust raise types of their own, with the system's words inside.
+        numbers = (errno.ENOSPC, errno.EDQUOT)
+        full = [os.strerror(n) for n in numbers if n == getattr(error, "errno", 0) or os.strerror(n) in str(error)]
+        if not full and not isinstance(error, OSError):
+            raise
+        cause = full[0] if full else getattr(error, "strerror", None) or error
         remedy = "Free some space and run the same command again." if full else "Check the path and its permissions."
-        raise StillroomError(f"Cannot write {target}: {error.strerror or error}. {remedy}") from error
+        raise StillroomError(f"Cannot write {target}: {cause}. {remedy}") from error

@@ -36,7 +36,7 @@ def atomic_folder(target: Path) -> Iterator[Path]:
         try:
             yield draft
             if target.exists():
-                _retire(old, into=target)
+                _retire(old, into=target)  # Left by a kill just after an earlier swap.
                 target.rename(old)
             draft.rename(target)
             _retire(old, into=target)

@@ -15,10 +15,15 @@ def limited(tokenizer: Tokenizer, max_tokens: int) -> Tokenizer:
     return copy
 
 
+def token_limit(tokenizer: Tokenizer) -> int:
+    assert tokenizer.truncation is not None
+    return tokenizer.truncation["max_length"]
+
+
 def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]], int]:
     """Token ids from a `limited` tokenizer, and the number of texts that were cut."""
     tokenizer.encode_special_tokens = True  # A text that says "[SEP]" is only text.
-    longest = tokenizer.truncation["max_length"] * CHARACTERS_PER_TOKEN
+    longest = token_limit(tokenizer) * CHARACTERS_PER_TOKEN
     encodings = tokenizer.encode_batch_fast([text[:longest] for text in texts])
     cut = sum(
         bool(encoding.overflowing) or len(text) > longest for encoding, text in zip(encodings, texts, strict=True)

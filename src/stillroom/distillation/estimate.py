@@ -28,7 +28,8 @@ def estimate(table: Source, settings: DistillSettings) -> Figures:
     learner = Learner(rows, settings, hardware)
     rate = hardware.flops()
 
-    teacher, taught = None, np.zeros(len(rows), dtype=bool)
+    teacher: Figures | None = None
+    taught = np.zeros(len(rows), dtype=bool)
     if syllabus:
         taught[syllabus.rows] = True
         questions = syllabus.teacher.unanswered(rows.texts_at(syllabus.rows), syllabus.per_row)
@@ -46,10 +47,9 @@ def estimate(table: Source, settings: DistillSettings) -> Figures:
     trained = schedule_for(len(roles.training), settings.training).steps * settings.training.batch_size
     read = len(roles.training) + min(len(roles.training), NOVELTY_ROWS) + len(roles.reference)
     read += (CHECKS + 2) * len(roles.tuning) + 2 * len(roles.certifying)
-    per_row = np.mean([len(row) for row in learner.tokens(roles.training[:500])]) * flops_per_token(
-        learner.model.skeleton()
-    )
-    student = {
+    length = np.mean([len(row) for row in learner.tokens(roles.training[:500])])
+    per_row = length * flops_per_token(learner.model.skeleton())
+    student: Figures = {
         "model": settings.student,
         "download_bytes": hub.download_bytes(settings.student),
         "rows": len(roles.training),

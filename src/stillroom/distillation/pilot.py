@@ -29,7 +29,8 @@ def judge_teacher(
     """`truth` is -1 where unknown. `probe_predictions` is what the labels alone give on the rows that have one."""
     answers = opinions.mean().argmax(1)
     shares = np.bincount(answers, minlength=len(labels)) / len(answers)
-    lopsided = f'gives {shares.max():.0%} of a sample of {len(answers)} rows one label, "{labels[shares.argmax()]}"'
+    commonest = labels[int(shares.argmax())]
+    lopsided = f'gives {shares.max():.0%} of a sample of {len(answers)} rows one label, "{commonest}"'
     known = truth >= 0
     judged, truth = opinions[known], truth[known]
 

@@ -59,7 +59,7 @@ def read_rows(table: Source, settings: DistillSettings) -> Rows:
     frame = read_table(table, settings)
     columns = choose_text_columns(frame, settings, source)
     column = choose_label_column(frame, settings, source, columns, declared)
-    given = label_values(frame, column) if column else [None] * len(frame)
+    given: list[str | None] = label_values(frame, column) if column else [None] * len(frame)
 
     sheets = [_read_labelled(path, columns, column, declared) for path in settings.annotations]
     for (_, values), path in zip(sheets, settings.annotations, strict=True):
@@ -79,9 +79,9 @@ def read_rows(table: Source, settings: DistillSettings) -> Rows:
         notice(f"Read {counted(int((codes[-1] >= 0).sum()), 'label')} from {path}.")
 
     examples = []
-    if path := settings.prompts.examples:
-        cells, values = _read_labelled(path, columns, column, labels)
-        pairs = zip(joined_texts(cells, columns), labels.encode(values, str(path)), strict=True)
+    if shots := settings.prompts.examples:
+        cells, values = _read_labelled(shots, columns, column, labels)
+        pairs = zip(joined_texts(cells, columns), labels.encode(values, str(shots)), strict=True)
         examples = [(text, labels.names[code]) for text, code in pairs if text and code >= 0]
 
     rows = _distinct(source, labels, pl.concat(parts), np.concatenate(codes), len(frame), examples, settings.seed)

@@ -14,7 +14,7 @@ from stillroom.core.progress import counted, notice
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
-from stillroom.core.tokens import tokenize
+from stillroom.core.tokens import token_limit, tokenize
 from stillroom.inference.conformal import candidate_mask
 from stillroom.inference.drift import DriftWatch
 from stillroom.inference.folder import GRAPH, TOKENIZER, Manifest, damaged, locate
@@ -99,9 +99,7 @@ class Engine:
 
     def report_cut(self, cut: int) -> None:
         if cut:
-            notice(
-                f"Read only the first {self.tokenizer.truncation['max_length']} tokens of {counted(cut, 'long text')}."
-            )
+            notice(f"Read only the first {token_limit(self.tokenizer)} tokens of {counted(cut, 'long text')}.")
 
 
 class Classifier:

@@ -59,7 +59,7 @@ def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) ->
         notice(f"Left out {counted(seen - len(scored), 'row')} with no label or no text.")
 
     answered = rule.answers(scored.confidence, novelty)
-    figures = overall(scored, answered) | {"per_class": per_class(scored, answered, labels.values)}
+    figures: Figures = overall(scored, answered) | {"per_class": per_class(scored, answered, labels.values)}
     if by:
         figures["by"] = {"column": by, "groups": per_group(scored, answered, groups, names.spellings, labels.values)}
     if strangers:

@@ -43,6 +43,9 @@ class ContinuationScorer:
         self.accepts = set(inspect.signature(model.forward).parameters)
         # Within the releases of transformers that we admit, this argument and output changed its name.
         self.cache = next((name for name in ("cache", "past_key_values") if name in self.accepts), "")
+        # The first Mamba's layers, in Jamba too, forget their cached state when several tokens follow it.
+        if any(name.endswith(".dt_proj") for name, _ in model.named_modules()):
+            self.cache = ""
 
         # Continuations that differ only in their last token share one pass.
         self.stems: dict[tuple[int, ...], list[int]] = defaultdict(list)
@@ -131,8 +134,7 @@ class ContinuationScorer:
         mask = torch.ones_like(ids) if mask is None else mask
         optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :], "logits_to_keep": keep}
         optional = {name: value for name, value in optional.items() if name in self.accepts}
-        needed = None if mask.all() else mask  # Recurrent models take no mask for the tokens that they have cached.
-        return self.model(input_ids=ids, attention_mask=needed, use_cache=True, **{self.cache: cache}, **optional)
+        return self.model(input_ids=ids, attention_mask=mask, use_cache=True, **{self.cache: cache}, **optional)
 
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.as_tensor(values, device=self.model.device)

@@ -1,5 +1,6 @@
 """The one training loop: AdamW, a linear schedule, early stopping, and checkpoints that a killed run resumes from."""
 
+import io
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -81,8 +82,7 @@ def train(
                     best = _copy(weights)
             if checking or time.monotonic() - saved > SAVE_EVERY_SECONDS:
                 state = {"weights": _copy(weights), "best": best, "optimizer": optimizer.state_dict()}
-                with atomic_file(checkpoint) as draft, draft.open("wb") as file:
-                    torch.save(state | {"history": vars(history)}, file)
+                _save(state | {"history": vars(history)}, checkpoint)
                 saved = time.monotonic()
 
     model.load_state_dict(best, strict=False)
@@ -103,6 +103,13 @@ def _step(optimizer: torch.optim.Optimizer, loss: torch.Tensor, rate: float) -> 
 
 def _copy(weights: dict[str, torch.nn.Parameter]) -> dict[str, torch.Tensor]:
     return {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
+
+
+def _save(state: dict[str, Any], checkpoint: Path) -> None:
+    archive = io.BytesIO()  # Writing to a full disk itself, torch would hide the cause.
+    torch.save(state, archive)
+    with atomic_file(checkpoint) as draft:
+        draft.write_bytes(archive.getbuffer())
 
 
 def _restore(checkpoint: Path) -> dict[str, Any] | None:

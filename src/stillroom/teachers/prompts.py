@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy.special import log_softmax
@@ -98,7 +99,7 @@ class PromptTeacher:
         every = []
         for prompt, asks in zip(self.prompts, chosen.T, strict=True):
             rows = np.flatnonzero(asks)
-            contexts = self.dialogue.contexts(prompt, [shortened[row] for row in rows]) if len(rows) else []
+            contexts = self.dialogue.contexts(prompt, list(compress(shortened, asks))) if len(rows) else []
             every.append(_Questions(rows, contexts, [fingerprint(self.identity, context) for context in contexts]))
         return every
 

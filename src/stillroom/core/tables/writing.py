@@ -1,6 +1,5 @@
 """Writing tables a chunk at a time. A file appears whole or not at all."""
 
-import errno
 import gzip
 import io
 import os
@@ -150,9 +149,5 @@ def _parquet_writer(draft: Path) -> Iterator[Write]:
 
         try:
             register_io_source(chunks, schema=empty.schema).sink_parquet(draft.resolve(), row_group_size=16_384)
-        except (OSError, pl.exceptions.PolarsError) as error:
-            # polars words the operating system's error itself, and drops its number.
-            for number in (errno.ENOSPC, errno.EDQUOT):
-                if os.strerror(number) in str(error):
-                    raise OSError(number, os.strerror(number)) from error
+        except pl.exceptions.PolarsError as error:
             raise OSError(str(error)) from error

@@ -29,7 +29,7 @@ def quantize(model: onnx.ModelProto, tokens: Sequence[Sequence[int]], pad_id: in
             users[node.input[0]].append(node)
     ranges = _channel_ranges(model, list(users), tokens, pad_id, scratch)
 
-    replacements = {}
+    replacements: dict[str, list[onnx.NodeProto]] = {}
     for name, products in users.items():
         matrices = [numpy_helper.to_array(constants[node.input[1]]) for node in products]
         replacements |= _integer_products(graph, name, products, matrices, *ranges[name])

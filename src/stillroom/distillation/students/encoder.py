@@ -42,7 +42,11 @@ class EncoderStudent(torch.nn.Module):
         self.load_state_dict({name: torch.as_tensor(value) for name, value in state.items()}, strict=False)
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Outputs:
-        states = self.backbone(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True)
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
+        if getattr(self.backbone.config, "rope_parameters", None):
+            # ONNX's rotary operator wants angles for every row, where transformers would make one set for the batch.
+            inputs["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
+        states = self.backbone(**inputs, output_hidden_states=True)
         general, specific = states.hidden_states[self.frozen_blocks], states.last_hidden_state
 
         with torch.autocast(input_ids.device.type, enabled=False):
