@@ -46,6 +46,7 @@ class Case:
 MODERNBERT = {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL, "training": TrainingSettings(epochs=1)}
 CASES = {
     "sst2": Case("sst2", unfamiliar="trec/test.csv"),
+    "sst2-int8": Case("sst2", settings={"int8": True}),
     "amazon": Case("amazon_appliances"),
     "ag_news": Case("ag_news"),
     "sst2-300": Case("sst2", 300, unfamiliar="trec/test.csv", also=("control",)),
