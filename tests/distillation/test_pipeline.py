@@ -34,6 +34,7 @@ def test_with_no_labels_the_certificate_is_about_agreement_and_says_so(toy_run):
 def test_the_model_folder_holds_no_row_no_path_and_no_pickle(toy_run):
     for path in (toy_run / "model").iterdir():
         content = path.read_bytes()
+        assert path.stat().st_mode == (toy_run / "metrics.json").stat().st_mode
         assert path.suffix in (".json", ".onnx", ".safetensors", ".md")
         assert str(toy_run.parent.parent).encode() not in content
         assert not any(text.encode() in content for text in UNLABELLED["text"])

@@ -1,6 +1,7 @@
 """The student's network as an ONNX graph of standard operators, and as safetensors."""
 
 import logging
+import shutil
 import warnings
 from pathlib import Path
 
@@ -70,3 +71,5 @@ def save_weights(student: EncoderStudent, folder: Path) -> None:
     student.backbone.save_pretrained(folder)
     heads = {name: weight for name, weight in student.state_dict().items() if not name.startswith("backbone.")}
     save_file(heads, folder / "heads.safetensors")
+    for file in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", file)  # safetensors lets only the owner read what it writes.
