@@ -44,8 +44,7 @@ def oracle_coverage(population, weights):
 def trial(population, probabilities, truth, weights, size, random):
     """Whether it was certified, whether falsely, its coverage if certified, and how often the sets hold the truth."""
     tuning, certifying = (random.choice(len(truth), rows, p=weights) for rows in (TUNING_ROWS, size))
-    samples = (Evidence(*(column[rows] for column in vars(population).values())) for rows in (tuning, certifying))
-    rule, certified = certify(*samples, MAX_ERROR, CONFIDENCE)
+    rule, certified = certify(population[tuning], population[certifying], MAX_ERROR, CONFIDENCE)
     answered = weights * rule.answers(population.confidence, population.novelty)
 
     sets = candidate_mask(probabilities, candidate_threshold(probabilities[certifying], truth[certifying], MAX_ERROR))

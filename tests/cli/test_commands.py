@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -72,6 +73,23 @@ def test_a_clash_of_names_stops_predict_and_a_prefix_cures_it(command, files, to
     assert json.loads(printed)["rows"] == 120
 
 
+def test_predict_never_replaces_its_input_and_says_what_is_certified(command, files, toy_run):
+    status, _, message = command("predict", toy_run, "new.csv", "--out", files / "new.csv")
+
+    assert (status, "another name" in message) == (2, True)
+    assert "certified to agree with its teacher" in command("predict", toy_run, "new.csv")[2]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="No device stands for a full disk.")
+def test_a_full_disk_under_standard_output_gets_one_message(files, toy_run):
+    with Path("/dev/full").open("w") as full:
+        line = [sys.executable, "-m", "stillroom", "evaluate", toy_run, "new.csv"]
+        done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True)
+
+    assert done.returncode == 2
+    assert done.stderr.endswith("Free some space and run the same command again.\n")
+
+
 def test_evaluate_gives_the_figures_of_predict(command, files, toy_run):
     pl.DataFrame({"text": [" ".join(tiny.STRANGE[i:]) for i in range(4)]}).write_csv("strange.csv")
     flags = ["--unfamiliar", "strange.csv", "--by", "SHOP", "--report", "page.html"]
@@ -139,6 +157,8 @@ def test_ctrl_c_says_what_was_kept(command, files, monkeypatch):
         ("texts.csv --student ./absent/model", "Cannot load the model"),
         ("texts.csv --teacher-model {encoder}", "cannot answer prompts"),
         ("texts.csv --student {teacher}", "must be an encoder"),
+        ("texts.csv --teacher-rows 2", "at least 10"),
+        ("texts.csv --seed 99999999999999999999", "below 4294967296"),
         ("texts.csv --max-error 5", "below 1"),
         ("texts.csv --max-error few", "--max-error"),
         ("texts.csv --colour red", "--colour"),

@@ -62,3 +62,11 @@ def test_intervals_usually_hold_the_populations_value():
     drawn = [intervals(Scored.of(*sample(seed))) for seed in range(1, 31)]
     for name in ("accuracy", "macro_f1", "nll", "brier", "aurc"):
         assert sum(one[name][0] <= population[name] <= one[name][1] for one in drawn) >= 25
+
+
+def test_a_sample_with_no_errors_does_not_prove_perfection():
+    ranges = intervals(Scored.of(np.array([[0.9, 0.1], [0.2, 0.8]] * 10), np.array([0, 1] * 10)))
+
+    assert ranges["macro_f1"] == pytest.approx((0.025 ** (1 / 20), 1))
+    assert ranges["aurc"][1] > 0.1
+    assert auroc(np.zeros(20), np.ones(50))[1] == pytest.approx(ranges["macro_f1"])

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from stillroom.distillation.pilot import judge_teacher
 from stillroom.teachers.opinions import Opinions
@@ -53,3 +54,13 @@ def test_on_a_skewed_table_a_teacher_that_finds_the_rare_label_beats_labels_that
     opinions = Opinions(np.log(np.eye(2)[answers] * 0.8 + 0.1)[:, None], np.ones((200, 1)))
 
     assert judge_teacher("big-model", opinions, truth, np.zeros(200, int), ["fine", "fraud"]) is None
+
+
+@pytest.mark.parametrize(("right", "dismissed"), [(7, True), (12, False), (15, False)])
+def test_a_few_labels_dismiss_only_a_teacher_that_they_prove_bad(right, dismissed):
+    truth = np.arange(16) % 2
+    answers = np.where(np.arange(16) < right, truth, 1 - truth)
+    opinions = Opinions(np.log(np.eye(2)[answers] * 0.8 + 0.1)[:, None], np.ones((16, 1)))
+    finding = judge_teacher("big-model", opinions, truth, np.full(16, -1), ["ham", "spam"])
+
+    assert bool(finding and finding.dismissed) == dismissed

@@ -12,6 +12,8 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import stillroom as sr
 from stillroom.distillation import run_folder
+from stillroom.distillation.rows import read_rows
+from stillroom.distillation.settings import DistillSettings
 from stillroom.modeling import training
 from stillroom.teachers.prompts import PromptTeacher
 
@@ -65,7 +67,8 @@ def test_filling_in_the_sheet_yields_a_certificate_without_asking_the_teacher(
     for text, label in rows:
         assert label.value is None
         label.value = tiny.topic_of(text.value)
-    slip = rows[-1]
+    lots = read_rows(UNLABELLED, DistillSettings(labels=list(tiny.TOPICS))).lots
+    slip = rows[lots[: len(rows)].argmax()]  # A row that does not certify.
     slip[1].value = "sport" if slip[1].value == "food" else "food"
     workbook.save(run / "to_label.xlsx")
     filled = (run / "to_label.xlsx").read_bytes()
@@ -76,6 +79,7 @@ def test_filling_in_the_sheet_yields_a_certificate_without_asking_the_teacher(
 
     assert (metrics["certificate"]["against"], metrics["certificate"]["certified"]) == ("labels", True)
     assert metrics["verdict"][0].endswith("with at most 5% of those wrong, and sets the rest aside.")
+    assert len(metrics["verdict"]) == 2
     assert metrics["teacher"]["accuracy"] > 0.9
     assert slip[0].value in (run / "report.html").read_text().split("labels that look wrong")[1]
     assert (run / "to_label.xlsx").read_bytes() == filled
@@ -103,6 +107,13 @@ def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_se
     assert "Resuming training from step" in capsys.readouterr().err
     np.testing.assert_allclose(taught.predict_proba(table), alone.predict_proba(table), atol=1e-6)
     assert alone.predict(table)["epistemic"].null_count() == len(table)
+
+
+def test_labels_on_the_top_of_a_sorted_table_are_called_no_random_sample(toy_settings, tmp_path):
+    table = tiny.table(600).sort("label").with_columns(label=pl.when(pl.int_range(600) < 300).then("label"))
+    sr.distill(table, tmp_path, **toy_settings | {"labels": None, "teacher": "labels"})
+
+    assert any("clearly unlike the others" in sentence for sentence in metrics_of(tmp_path)["verdict"])
 
 
 def test_several_columns_markup_and_int8_go_through_a_whole_run(toy_settings, tmp_path):

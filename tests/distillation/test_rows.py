@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from stillroom import StillroomError
 from stillroom.distillation import syllabus
-from stillroom.distillation.roles import assign_roles, certifying_count, labels_for
+from stillroom.distillation.roles import assign_roles, certifying_count, labels_for, split_labelled
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.modeling.devices import choose_hardware
 
 LABELS = list(tiny.TOPICS)
+LOTS = np.random.default_rng(0).random(20_000)
 
 
 def rows_of(table, **settings):
@@ -72,7 +73,7 @@ def test_few_shot_examples_are_never_rows(tmp_path):
 @given(st.integers(10, 3000), st.floats(0, 1), st.booleans())
 def test_every_usable_row_has_exactly_one_role(count, share, teacher):
     labelled = np.arange(count) < max(share * count, 0 if teacher else 10)
-    roles = assign_roles(labelled, np.full(count, teacher))
+    roles = assign_roles(labelled, LOTS[count:], np.full(count, teacher))
 
     usable = np.flatnonzero(labelled | teacher)
     assert sorted(np.r_[roles.training, roles.tuning, roles.certifying]) == list(usable)
@@ -83,9 +84,17 @@ def test_every_usable_row_has_exactly_one_role(count, share, teacher):
 
 def test_the_certifying_rows_do_not_depend_on_the_teacher():
     labelled = np.arange(2000) % 7 == 0
-    taught, alone = (assign_roles(labelled, np.full(2000, teacher)) for teacher in (True, False))
+    taught, alone = (assign_roles(labelled, LOTS, np.full(2000, teacher)) for teacher in (True, False))
 
     np.testing.assert_array_equal(taught.certifying, alone.certifying)
+
+
+@given(st.integers(100, 5000), st.integers(1, 5000))
+def test_more_labels_never_make_a_certifying_row_of_one_that_was_learned_from(before, added):
+    first, second = (split_labelled(np.arange(20_000) < count, LOTS) for count in (before, before + added))
+
+    assert not set(first[1]) & set(second[0])
+    assert abs(len(first[0]) - certifying_count(before)) < 4 * certifying_count(before) ** 0.5
 
 
 @given(st.integers(4, 5000))
@@ -109,7 +118,7 @@ def test_a_large_table_costs_no_more_than_the_budget(toy_settings, monkeypatch):
 def test_the_pilot_sees_no_certifying_label(toy_settings):
     table = tiny.table(900, labelled=300)
     planned, rows = plan(table, toy_settings, teacher_rows=500), rows_of(table)
-    certifying = assign_roles(rows.labelled, np.ones(len(rows), bool)).certifying
+    certifying = assign_roles(rows.labelled, rows.lots, np.ones(len(rows), bool)).certifying
 
     assert not set(planned.pilot) & set(certifying)
     assert set(planned.pilot) | set(certifying) <= set(planned.rows)
@@ -118,3 +127,14 @@ def test_the_pilot_sees_no_certifying_label(toy_settings):
 def test_a_labelled_table_needs_no_teacher_unless_one_is_asked_for(toy_settings):
     assert plan(tiny.table(50), toy_settings) is None
     assert plan(tiny.table(50), toy_settings, teacher="prompts") is not None
+
+
+def test_annotations_that_cover_the_table_do_not_take_the_teacher_away(toy_settings, tmp_path):
+    tiny.table(50).write_csv(tmp_path / "sheet.csv")
+
+    assert plan(tiny.table(50, labelled=20), toy_settings, annotations=tmp_path / "sheet.csv") is not None
+
+
+def test_a_table_with_one_label_on_every_row_is_refused(toy_settings):
+    with pytest.raises(StillroomError, match="only 1 label in use"):
+        plan(tiny.table(50).with_columns(label=pl.lit("food")), toy_settings)

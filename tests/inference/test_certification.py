@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from stillroom.inference.abstention import Rule
-from stillroom.inference.certification import Evidence, Outlook, allowed_errors, certify
+from stillroom.inference.certification import Evidence, Outlook, alike, allowed_errors, certify
 
 
 def population(error_of, rows=100_000):
@@ -13,8 +13,7 @@ def population(error_of, rows=100_000):
 
 
 def draw(rows, size, random):
-    chosen = random.integers(len(rows), size=size)
-    return Evidence(rows.confidence[chosen], rows.novelty[chosen], rows.wrong[chosen])
+    return rows[random.integers(len(rows), size=size)]
 
 
 def trials(rows, certifying, count):
@@ -80,3 +79,24 @@ def test_no_number_of_rows_would_certify_a_poor_model():
     rows = draw(population(lambda c: 0.3 + 0 * c), 2000, np.random.default_rng(0))
 
     assert Outlook.of(rows).rows_needed(0.05, 0.9) is None
+
+
+def test_an_uncertified_threshold_heeds_the_certifying_rows_that_refuted_it():
+    confidence = np.linspace(0.96, 0.999, 60)
+    lucky, truthful = (Evidence(confidence, np.zeros(60), 1.0 * (confidence < level)) for level in (0, 0.975))
+    rule, certified = certify(lucky[::6], truthful, 0.05, 0.9)
+
+    assert not certified
+    assert truthful.tally(rule)[1] < 0.3 * truthful.wrong.sum()
+
+
+def test_samples_of_one_population_are_alike_and_a_chosen_one_is_not():
+    rows, random = population(lambda c: 1 - c), np.random.default_rng(0)
+
+    def compared(source, shares):
+        first, second = draw(source, 120, random), draw(rows, 400, random)
+        return alike(first, random.choice(2, 120, p=shares), second, random.choice(2, 400))
+
+    assert sum(compared(rows, [0.5, 0.5]) for _ in range(100)) >= 99
+    assert not compared(rows, [0.85, 0.15])
+    assert not compared(rows[rows.confidence > 0.95], [0.5, 0.5])

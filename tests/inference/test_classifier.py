@@ -122,3 +122,13 @@ def test_a_newer_folder_asks_for_an_upgrade(toy_run, tmp_path):
 
     with pytest.raises(sr.StillroomError, match="Upgrade stillroom"):
         sr.Classifier.from_pretrained(path.parent)
+
+
+def test_a_few_changed_weights_are_noticed(toy_run, tmp_path):
+    folder = shutil.copytree(toy_run / "model", tmp_path / "model")
+    with (folder / "model.onnx").open("r+b") as graph:
+        graph.seek((folder / "model.onnx").stat().st_size // 2)
+        graph.write(bytes(64))
+
+    with pytest.raises(sr.StillroomError, match=r"model\.onnx is damaged"):
+        sr.Classifier.from_pretrained(folder)

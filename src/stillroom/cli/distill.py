@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from stillroom.cli.shared import Config, Json, Table, interruptible, print_json
+from stillroom.cli.shared import Config, Json, Table, interruptible, print_json, printing
 from stillroom.core.progress import counted, duration
 from stillroom.distillation.settings import DistillSettings
 
@@ -29,12 +29,13 @@ def distill(
         settings = settings or DistillSettings()
         results = estimate(table, settings) if plan else run(table, out.expanduser(), settings).metrics
 
-    if json:
-        print_json(results)
-    elif plan:
-        _print_plan(results)
-    else:
-        _print_run(results, out)
+    with printing():
+        if json:
+            print_json(results)
+        elif plan:
+            _print_plan(results)
+        else:
+            _print_run(results, out)
 
 
 def _print_run(metrics: dict[str, Any], out: Path) -> None:

@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json
+from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json, printing
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
 from stillroom.core.progress import notice
@@ -33,11 +33,12 @@ def evaluate(
 
         engine = Engine(locate(model))
         result = evaluate_table(engine, table, settings)
-        if json:
-            print_json(result.figures)
-        else:
-            print(*result.verdict, sep="\n")
-            _print_figures(result.figures)
+        with printing():
+            if json:
+                print_json(result.figures)
+            else:
+                print(*result.verdict, sep="\n")
+                _print_figures(result.figures)
 
         if settings.report:
             from stillroom.reports.pages import evaluation_page

@@ -1,8 +1,10 @@
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json
+from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json, printing
+from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice
 from stillroom.inference.settings import PredictSettings
 
@@ -24,6 +26,8 @@ def predict(
     """
     settings = settings or PredictSettings()
     to_file = settings.out is not None and str(settings.out) != "-"
+    if settings.out and settings.out.exists() and Path(table).exists() and settings.out.samefile(table):
+        raise StillroomError(f"--out would replace {table}, the table that is being read. Give it another name.")
     counts = {"rows": 0, "answered": 0, "unsure": 0, "unfamiliar": 0, "empty": 0}
 
     with interruptible("No file was written or changed."):
@@ -32,7 +36,8 @@ def predict(
         from stillroom.inference.folder import locate
         from stillroom.inference.streaming import predict_table
 
-        chunks = predict_table(Engine(locate(model)), table, settings)
+        engine = Engine(locate(model))
+        chunks = predict_table(engine, table, settings)
         with table_writer(settings.out, print_json=json) as write:
             for chunk in chunks:
                 write(chunk)
@@ -43,5 +48,10 @@ def predict(
     aside = ", ".join(f"{counts[why]:,} {why}" for why in ("unsure", "unfamiliar", "empty") if counts[why])
     summary = f"Answered {counts['answered']:,} of {counted(counts['rows'], 'row')}"
     notice(summary + (f"; set aside {aside}." if aside else ".") + (f" Wrote {settings.out}." if to_file else ""))
+    if not engine.manifest.certificate.certified:
+        notice("This model is uncertified: nothing is promised about the rows that it answers.")
+    elif engine.manifest.certificate.against == "teacher":
+        notice("This model is certified to agree with its teacher, not to be right.")
     if json and to_file:
-        print_json(counts)
+        with printing():
+            print_json(counts)

@@ -1,6 +1,8 @@
 """What the commands share: `--config`, `--json`, and how a table is named."""
 
 import json
+import os
+import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from typing import Annotated, Any
 from cyclopts import App, ArgumentCollection, Parameter
 from cyclopts.config import Dict
 
-from stillroom.core.errors import StillroomError
+from stillroom.core.errors import StillroomError, writing
 from stillroom.core.progress import notice
 
 Table = Annotated[
@@ -36,6 +38,18 @@ def read_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollecti
 
 def print_json(results: Any) -> None:
     print(json.dumps(results, indent=2))
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Standard output may be a file on a full disk."""
+    with writing("standard output"):
+        try:
+            yield
+            sys.stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python tries again as it exits.
+            raise
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,11 @@ def text_hashes(texts: Iterable[str], seed: int) -> np.ndarray:
     salt = f"{seed}\n"
     digests = (hashlib.blake2b((salt + " ".join(text.casefold().split())).encode(), digest_size=8) for text in texts)
     return np.frombuffer(b"".join(digest.digest() for digest in digests), dtype="<u8")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def fingerprint(*parts: object) -> str:

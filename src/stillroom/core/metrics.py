@@ -64,6 +64,7 @@ def intervals(scored: Scored) -> dict[str, Interval]:
     result = {}
     for name, value in figures(scored).items():
         margin = float(1.96 * np.std([one[name] for one in resampled]) * np.sqrt(size / len(scored)))
+        margin = margin if margin > 1e-12 else _unseen(len(scored))
         result[name] = (max(0.0, value - margin), min({"nll": np.inf, "brier": 2.0}.get(name, 1.0), value + margin))
     return result | {"accuracy": share_interval(int((~scored.wrong).sum()), len(scored))}
 
@@ -103,4 +104,10 @@ def auroc(negatives: np.ndarray, positives: np.ndarray) -> tuple[float, Interval
     above = (ranks[len(negatives) :] - rankdata(positives)) / len(negatives)
     below = (ranks[: len(negatives)] - rankdata(negatives)) / len(positives)
     area, margin = float(above.mean()), float(1.96 * np.sqrt(above.var() / len(above) + below.var() / len(below)))
+    margin = margin or _unseen(min(len(above), len(below)))
     return area, (max(0.0, area - margin), min(1.0, area + margin))
+
+
+def _unseen(rows: int) -> float:
+    """How common a fault may be that none of `rows` rows shows. A sample with no spread proves no more than this."""
+    return share_interval(0, rows)[1]

@@ -54,8 +54,8 @@ class Checked:
 
 def _check_range(name: str, value: Any, whole: bool, low: float, high: float) -> None:
     if not (isinstance(value, Integral if whole else Real) and low < float(value) < high):
-        bounds = f"above {low:g}" + (f" and below {high:g}" if high < float("inf") else "")
-        _refuse(name, value, f"a whole number of at least {low + 1:g}" if whole else f"a number {bounds}")
+        least = f"a whole number of at least {low + 1}" if whole else f"a number above {low}"
+        _refuse(name, value, least + (f" and below {high}" if high < float("inf") else ""))
 
 
 def _refuse(name: str, value: object, expected: str) -> NoReturn:

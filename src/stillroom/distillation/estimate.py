@@ -43,7 +43,7 @@ def estimate(table: Source, settings: DistillSettings) -> Figures:
             "seconds": questions * syllabus.flops_per_answer / (TEACHER_EFFICIENCY * rate),
         }
 
-    roles = assign_roles(rows.labelled, taught)
+    roles = assign_roles(rows.labelled, rows.lots, taught)
     trained = schedule_for(len(roles.training), settings.training).steps * settings.training.batch_size
     read = len(roles.training) + min(len(roles.training), NOVELTY_ROWS) + len(roles.reference)
     read += (CHECKS + 2) * len(roles.tuning) + 2 * len(roles.certifying)

@@ -21,6 +21,7 @@ from stillroom.inference.verdict import conditions, naming, percent, promise
 
 LISTED_ROWS = 15
 DOUBTFUL_BELOW = 0.2
+NEARLY_ALL = 0.97  # Novelty sets the last few rows aside, however many labels there are.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,13 @@ class Findings:
 
 
 def gather(
-    learner: Learner, lesson: Lesson, roles: Roles, trained: Trained, shipped: Shipped, advice: list[str]
+    learner: Learner,
+    lesson: Lesson,
+    roles: Roles,
+    trained: Trained,
+    shipped: Shipped,
+    advice: list[str],
+    sheet: Sheet | None,
 ) -> Findings:
     manifest, outputs, labels = shipped.manifest, shipped.final.outputs, learner.rows.labels.values
     student = Scored.of(outputs["probabilities"], shipped.truth)
@@ -49,14 +56,21 @@ def gather(
 
     certificate = manifest.certificate
     verdict = [promise(certificate), *([conditions(certificate)] if certificate.certified else [])]
+    if roles.against_labels and not shipped.representative:
+        verdict.append(
+            "But the labelled rows are clearly unlike the others, so this says little about the whole table. Label a"
+            " random sample, such as to_label.xlsx, and rerun with it as --annotations and with --label-column none."
+        )
     verdict += naming("Do not rely on it for", weak_spots(classes, certificate.max_error))
     absent = [f'"{label}"' for label, tally in classes.items() if not tally["support"]]
     verdict += naming("Nothing is known of its skill on labels that no held-out row has:", absent)
+    verdict += [] if manifest.candidate_threshold else ["With so few held-out rows, every label is a candidate."]
     verdict += [lesson.finding.message] if lesson.finding else []
 
     metrics = {
         "verdict": verdict,
         "advice": advice,
+        "sheet": sheet and {"file": sheet.path.name, "rows": sheet.rows, "sha256": sheet.digest},
         "certificate": asdict(certificate),
         "rule": asdict(manifest.rule),
         "rows": {role: len(getattr(roles, role)) for role in ("training", "tuning", "certifying")}
@@ -87,14 +101,14 @@ def advise(certificate: Certificate, wanted: int | None, sheet: Sheet | None, us
     if wanted is None:
         advice.append(
             f"More labels alone are unlikely to certify {percent(certificate.max_error)} against true labels. Raise"
-            " --max-error, or improve the model: more training rows, a stronger --teacher-model or a larger --student."
+            " --max-error, or improve the model: more training rows, a better teacher or a larger --student."
         )
     elif wanted:
         more = "labels" if certificate.against == "teacher" else "more labels"
         advice.append(f"A certificate against true labels needs about {wanted:,} {more}.")
         if sheet is None or sheet.rows < wanted:
-            advice[-1] += " That is more than one sheet can offer: add rows to the table, or raise --max-error."
-    if sheet:
+            advice[-1] += " A sheet cannot offer that many: add rows to the table, or raise --max-error."
+    if sheet and (wanted != 0 or certificate.answered < NEARLY_ALL * certificate.rows):
         flags = " ".join(f"--annotations {path}" for path in (*used, sheet.path))
         opening = "To answer more rows, fill" if wanted == 0 else "Fill"
         advice.append(f"{opening} in {sheet.path} ({counted(sheet.rows, 'row')}) and run this again with {flags}")
@@ -131,12 +145,12 @@ def _int8(before: Pass, after: Pass, truth: np.ndarray) -> Figures:
 
 
 def _uncertain(learner: Learner, roles: Roles, shipped: Shipped) -> list[Figures]:
+    """Without their labels, which are not to be corrected for the reason given at `_doubtful`."""
     rows, outputs = learner.rows, shipped.final.outputs
     return [
         {
             "row": int(rows.positions[roles.certifying[i]]),
             "text": rows.texts[roles.certifying[i]],
-            "truth": rows.labels.values[shipped.truth[i]],
             "prediction": rows.labels.values[outputs["probabilities"][i].argmax()],
             "confidence": outputs["probabilities"][i].max(),
         }

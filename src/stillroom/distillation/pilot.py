@@ -7,11 +7,13 @@ import numpy as np
 from scipy.stats import binom
 
 from stillroom.core.metrics import macro_f1
+from stillroom.core.progress import notice
 from stillroom.teachers.opinions import Opinions
 from stillroom.teachers.weights import label_offsets
 
 ONE_LABEL = 0.95
 FEWEST_JUDGED = 20
+FEWEST_TO_DISMISS, USEFUL_ACCURACY = 10, 0.8
 FEWEST_OUTSIDE_MAJORITY = 5
 REMEDY = "Try a --question, descriptions in a labels file, a few --prompts.examples, or a stronger --teacher-model."
 
@@ -35,7 +37,18 @@ def judge_teacher(
     judged, truth = opinions[known], truth[known]
 
     if len(truth) < FEWEST_JUDGED or len(truth) - np.bincount(truth).max() < FEWEST_OUTSIDE_MAJORITY:
+        # So few labels cannot prove a teacher good, so it keeps its place unless they prove it bad.
+        right = int((answers[known] == truth).sum())
+        poor = len(truth) >= FEWEST_TO_DISMISS and binom.cdf(right, len(truth), USEFUL_ACCURACY) < 0.05
+        if poor and len(set(truth)) > 1 and _at_chance(answers[known], truth, len(labels)):
+            return Finding(
+                f"The teacher {name} is failing: it is no better than chance, right on {right} of {len(truth)} labelled"
+                f" rows, so the student learns from the labels alone. {REMEDY}",
+                dismissed=True,
+            )
         if shares.max() < ONE_LABEL:
+            if len(truth):
+                notice("There are too few labels to tell whether the teacher is better than they are.")
             return None
         return Finding(
             f"The teacher {name} {lopsided}. Unless the table is that skewed, the teacher is failing. {REMEDY}"

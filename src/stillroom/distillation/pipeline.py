@@ -47,15 +47,16 @@ def run(table: Source, out: Path, settings: DistillSettings) -> Findings:
             warn(f"{path} has been worked on, and this run does not use it. To use it, add --annotations {path}")
 
     lesson = teach(rows, syllabus, learner.embed, settings.prompts.balance)
-    roles = assign_roles(rows.labelled, lesson.answered(np.arange(len(rows))))
+    roles = assign_roles(rows.labelled, rows.lots, lesson.answered(np.arange(len(rows))))
     trained = learner.learn(lesson, roles, out / run_folder.CHECKPOINTS)
 
     with atomic_folder(out / run_folder.MODEL) as folder:
         shipped = ship(trained, learner, lesson, roles, folder)
         certificate = shipped.manifest.certificate
         wanted = labels_wanted(certificate, shipped.evidence, int(rows.labelled.sum()))
-        advice = advise(certificate, wanted, write_sheet(rows, wanted, out), settings.annotations)
-        findings = gather(learner, lesson, roles, trained, shipped, advice)
+        sheet = write_sheet(rows, wanted, out, run_folder.blank_sheet(out))
+        advice = advise(certificate, wanted, sheet, settings.annotations)
+        findings = gather(learner, lesson, roles, trained, shipped, advice, sheet)
         run_folder.write_card(folder, shipped.manifest, findings)
 
     run_folder.write_results(out, rows.source, shipped.manifest, findings)

@@ -1,7 +1,7 @@
 """Each row's one role.
 
-Rows are in the order of a seeded hash of their text, and roles are dealt along that order, so they never depend on
-what a label says. Training rows fit weights. Tuning rows set stopping, calibration, novelty and the thresholds to try.
+Roles come from a seeded hash of the text, which orders the rows and gives each a lot, so they never depend on what a
+label says. Training rows fit weights. Tuning rows set stopping, calibration, novelty and the thresholds to try.
 Certifying rows serve only the certificate, the candidates and the reported figures.
 """
 
@@ -29,19 +29,26 @@ def certifying_count(labels: int) -> int:
 
 
 def labels_for(certifying: int) -> int:
-    """How many labelled rows it takes to get this many certifying ones."""
+    """About how many labelled rows it takes to get this many certifying ones."""
     return int(np.ceil(max(certifying / CERTIFYING_SHARE, (certifying - 400) / 0.05)))
 
 
-def split_labelled(labelled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The labelled rows that certify, and the others. This split comes first, so that no decision sees the former."""
+def split_labelled(labelled: np.ndarray, lots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labelled rows that certify, and the others. This split comes first, so that no decision sees the former.
+
+    A row certifies if its own lot is under a share that only falls as labels are added. So a row whose label a report
+    has questioned never certifies later. Only a handful of labels can draw so badly that the count needs limits.
+    """
     rows = np.flatnonzero(labelled)
-    return rows[: certifying_count(len(rows))], rows[certifying_count(len(rows)) :]
+    usual = certifying_count(len(rows))
+    count = np.clip((lots[rows] * len(rows) < usual).sum(), usual // 2, usual * 3 // 2)
+    chosen = lots[rows].argsort().argsort() < count
+    return rows[chosen], rows[~chosen]
 
 
-def assign_roles(labelled: np.ndarray, taught: np.ndarray) -> Roles:
+def assign_roles(labelled: np.ndarray, lots: np.ndarray, taught: np.ndarray) -> Roles:
     """`taught` marks the rows that a teacher answered."""
-    certifying, others = split_labelled(labelled)
+    certifying, others = split_labelled(labelled, lots)
     unlabelled = np.flatnonzero(taught & ~labelled)
     against_labels = len(certifying) > 0
 

@@ -28,6 +28,10 @@ class Rows:
     """The text columns as the user has them."""
     positions: np.ndarray
     """Where each text stands in the table, from 1; 0 for one that only the annotations hold."""
+    lots: np.ndarray
+    """From 0 to 1, drawn by the text alone and apart from its place in the order."""
+    labelled_in_table: int
+    """Before any annotations."""
     truth: np.ndarray
     """Each text's first label, or -1."""
     disputed: dict[int, list[int]]
@@ -121,13 +125,15 @@ def _distinct(
     for index in np.flatnonzero(codes[usable] >= 0):
         row = usable[index]
         (votes if row < table_rows else annotated).setdefault(int(group[index]), []).append(int(codes[row]))
+    in_table = len(votes)
     votes |= {row: given[-1:] for row, given in annotated.items()}  # An annotation corrects what came before it.
 
     truth = np.full(len(kept), -1)
     truth[list(votes)] = [given[0] for given in votes.values()]
     disputed = {row: given for row, given in votes.items() if len(set(given)) > 1}
     positions = np.where(kept < table_rows, kept + 1, 0)
-    return Rows(source, labels, [texts[row] for row in kept], cells[kept], positions, truth, disputed, examples)
+    lots, texts = hashes[kept] % 2**32 / 2**32, [texts[row] for row in kept]
+    return Rows(source, labels, texts, cells[kept], positions, lots, in_table, truth, disputed, examples)
 
 
 def _read_labelled(
@@ -135,7 +141,15 @@ def _read_labelled(
 ) -> tuple[pl.DataFrame, list[str | None]]:
     """A second table's texts, under the main table's column names, and its labels."""
     options, name = TableOptions(), str(path)
-    frame = read_table(path, options, expected=columns)
+    try:
+        frame = read_table(path, options, expected=columns)
+    except StillroomError as error:
+        if "--" not in str(error):
+            raise
+        raise StillroomError(
+            f"{error} Those flags reach only the main table, so save {path} with the header"
+            f" {', '.join(columns)}, label instead."
+        ) from error
     found = choose_text_columns(frame, options, name, columns)
     if label_column in frame.columns and label_column not in found:
         options = replace(options, label_column=label_column)

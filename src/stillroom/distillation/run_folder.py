@@ -10,7 +10,7 @@ from stillroom.distillation.findings import Findings
 from stillroom.inference.folder import MANIFEST, Manifest
 from stillroom.reports.pages import distillation_page, model_card
 
-MODEL, REPORT, METRICS, CHECKPOINTS = "model", "report.html", "metrics.json", ".checkpoints"
+MODEL, REPORT, METRICS, CHECKPOINTS = "model", "report.html", "metrics.json", ".stillroom-checkpoints"
 COPIES_OF_WEIGHTS = 3  # The graph, the safetensors, and the graph that calibration runs.
 
 
@@ -36,6 +36,14 @@ def claim_run_folder(out: Path, weight_bytes: int) -> None:
             f"The disk of {out} has {free / 1e6:,.0f} MB free, and the model needs {needed / 1e6:,.0f} MB."
             " Free some space, or give --out a folder elsewhere."
         )
+
+
+def blank_sheet(out: Path) -> str | None:
+    """The digest of the sheet that the last run wrote, if it is known."""
+    try:
+        return json.loads((out / METRICS).read_bytes())["sheet"]["sha256"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def write_card(folder: Path, manifest: Manifest, findings: Findings) -> None:

@@ -52,7 +52,7 @@ class DistillSettings(TableOptions, Checked):
     """What the student learns from. auto is labels if they cover the table, and prompts otherwise."""
     teacher_model: str = "google/flan-t5-base"
     """The causal or sequence-to-sequence model that answers the prompts: a Hugging Face id or a folder."""
-    teacher_rows: int | None = above(0, default=None)
+    teacher_rows: int | None = above(9, default=None)
     """How many rows the teacher answers. If unset, as many as take about a quarter of an hour on two cores."""
     student: str = "intfloat/e5-small-v2"
     """The encoder to train: a Hugging Face id or a folder."""
@@ -64,7 +64,7 @@ class DistillSettings(TableOptions, Checked):
     """How sure the certificate must be that --max-error holds."""
     int8: bool = False
     """Ship 8-bit weights: smaller and faster. The report shows what that changed."""
-    seed: int = above(-1, default=0)
+    seed: int = within(-1, 2**32, default=0)
     """Decides each row's role and the order of training."""
     device: str = "auto"
     """Where the teacher and the training run: auto, cpu, cuda, cuda:1, mps."""

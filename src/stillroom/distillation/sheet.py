@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.hashing import file_digest
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tables.writing import write_label_sheet
@@ -22,6 +23,7 @@ USUAL_ROWS, MOST_ROWS = 300, 2000
 class Sheet:
     path: Path
     rows: int
+    digest: str
 
 
 def labels_wanted(certificate: Certificate, evidence: Evidence, labelled: int) -> int | None:
@@ -36,31 +38,34 @@ def labels_wanted(certificate: Certificate, evidence: Evidence, labelled: int) -
     return None if needed is None else max(50, 50 * -(-(labels_for(needed) - labelled) // 50))
 
 
-def write_sheet(rows: Rows, wanted: int | None, out: Path) -> Sheet | None:
-    """The first unlabelled rows of the seeded order: a random sample, and one that the teacher has answered."""
+def write_sheet(rows: Rows, wanted: int | None, out: Path, blank: str | None) -> Sheet | None:
+    """The first unlabelled rows of the seeded order: a random sample, and one that the teacher has answered.
+
+    `blank` is the digest of the sheet that the last run wrote, the only file that may be replaced.
+    """
     chosen = np.flatnonzero(~rows.labelled)[: np.clip(wanted or 0, USUAL_ROWS, MOST_ROWS)]
     if not len(chosen):
         return None
-    path = next(path for number in count(1) if not _in_use(path := _numbered(out, number), rows))
+    path = next(path for number in count(1) if _replaceable(path := _numbered(out, number), blank))
     label_column = "true label" if "label" in map(str.lower, rows.cells.columns) else "label"
-    write_label_sheet(path, rows.cells[chosen], label_column, rows.labels.values)
-    return Sheet(path, len(chosen))
+    write_label_sheet(path, rows.cells[chosen], label_column, rows.labels.names)
+    return Sheet(path, len(chosen), file_digest(path))
 
 
 def filled_sheets(rows: Rows, out: Path) -> list[Path]:
-    return [path for path in sorted(out.glob("to_label*.xlsx")) if _in_use(path, rows)]
+    return [path for path in sorted(out.glob("to_label*.xlsx")) if _filled(path, rows)]
 
 
 def _numbered(out: Path, number: int) -> Path:
     return out / ("to_label.xlsx" if number == 1 else f"to_label_{number}.xlsx")
 
 
-def _in_use(path: Path, rows: Rows) -> bool:
-    """Whether the file may hold somebody's work: anything but a blank sheet of this table's that nobody has open."""
-    if not path.exists():
-        return False
-    if path.with_name(f"~${path.name}").exists() or path.with_name(f".~lock.{path.name}#").exists():
-        return True
+def _replaceable(path: Path, blank: str | None) -> bool:
+    is_open = path.with_name(f"~${path.name}").exists() or path.with_name(f".~lock.{path.name}#").exists()
+    return not path.exists() or (path.is_file() and not is_open and file_digest(path) == blank)
+
+
+def _filled(path: Path, rows: Rows) -> bool:
     columns = tuple(rows.cells.columns)
     try:
         frame = read_table(path, TableOptions(), columns)

@@ -22,7 +22,7 @@ from stillroom.distillation.roles import Roles
 from stillroom.distillation.teaching import Lesson, targets_for
 from stillroom.inference.abstention import Certificate
 from stillroom.inference.calibration import fit_temperature
-from stillroom.inference.certification import Evidence, certify
+from stillroom.inference.certification import Evidence, alike, certify
 from stillroom.inference.conformal import candidate_threshold
 from stillroom.inference.folder import GRAPH, TOKENIZER, Manifest
 from stillroom.inference.novelty import fit_novelty
@@ -52,6 +52,8 @@ class Shipped:
     evidence: Evidence
     """From the tuning and the certifying rows together, for advice on what to do next."""
     tuning_probabilities: np.ndarray
+    representative: bool
+    """False when the certifying rows are plainly no random sample of the table."""
 
 
 def calibration_rows(roles: Roles, labelled: np.ndarray) -> np.ndarray:
@@ -127,7 +129,11 @@ def ship(trained: Trained, learner: Learner, lesson: Lesson, roles: Roles, folde
     learner.model.tokenizer.save_pretrained(folder)
     (folder / TOKENIZER).write_text(learner.tokenizer.to_str(), encoding="utf-8")
     manifest.save(folder)
-    return Shipped(manifest, temperature, truth, final, before_int8, tuning + evidence, probabilities[: len(targets)])
+
+    others = ~rows.labelled[np.r_[roles.tuning, roles.reference]]
+    representative = alike(evidence, shipped.argmax(1), tuning[others], probabilities[others].argmax(1))
+    tuned = probabilities[: len(targets)]
+    return Shipped(manifest, temperature, truth, final, before_int8, tuning + evidence, tuned, representative)
 
 
 def _timed(runtime: Runtime, tokens: list[list[int]], graph: Path) -> Pass:

@@ -36,15 +36,17 @@ class Syllabus:
 def plan_teaching(rows: Rows, settings: DistillSettings, hardware: Hardware) -> Syllabus | None:
     """None means that the labels alone teach."""
     labelled = int(rows.labelled.sum())
-    if settings.teacher == "labels":
-        if labelled < FEWEST_LABELS or len(set(rows.truth[rows.labelled])) < 2:
+    # Annotations do not count here, so that filling in the sheet never takes the teacher away.
+    covered = rows.labelled_in_table >= max(FEWEST_LABELS, MOSTLY_LABELLED * len(rows))
+    if settings.teacher == "labels" or (settings.teacher == "auto" and covered):
+        if labelled < FEWEST_LABELS or (kinds := len(set(rows.truth[rows.labelled]))) < 2:
+            found = counted(labelled, "labelled text") if labelled < FEWEST_LABELS else f"only {kinds} label in use"
             raise StillroomError(
-                f"{rows.source} has {counted(labelled, 'labelled text')}, and --teacher labels takes at least"
-                f" {FEWEST_LABELS}, of two labels or more. Label more rows, or use --teacher prompts."
+                f"{rows.source} has {found}, and learning from labels takes at least {FEWEST_LABELS} rows, of two"
+                " labels or more. Label more rows, or use --teacher prompts."
             )
-        return None
-    if settings.teacher == "auto" and labelled >= max(FEWEST_LABELS, MOSTLY_LABELLED * len(rows)):
-        notice("The labels cover the table, so they teach. To ask a language model too, use --teacher prompts.")
+        if settings.teacher == "auto":
+            notice("The labels cover the table, so they teach. To ask a language model too, use --teacher prompts.")
         return None
 
     labels = rows.labels
@@ -62,9 +64,9 @@ def plan_teaching(rows: Rows, settings: DistillSettings, hardware: Hardware) -> 
 
     # Labelled rows go first, to judge the teacher by. The rest follow in their seeded order whether or not they have
     # labels, so filling in the sheet changes nothing that the teacher is asked.
-    certifying, others = split_labelled(rows.labelled)
+    certifying, others = split_labelled(rows.labelled, rows.lots)
     judged = others[: min(PILOT_LABELS, count // 2)]
     compared = certifying[: count // 3]
     rest = np.setdiff1d(np.arange(len(rows)), np.r_[judged, compared])[: count - len(judged) - len(compared)]
-    pilot = np.r_[judged, rest[~rows.labelled[rest]][: max(0, PILOT_ROWS - len(judged))]]
+    pilot = np.r_[judged, rest[~rows.labelled[rest]][: max(PILOT_ROWS // 2, PILOT_ROWS - len(judged))]]
     return Syllabus(teacher, np.sort(np.r_[judged, compared, rest]), pilot, per_row, cost)

@@ -44,7 +44,7 @@ def teach(rows: Rows, syllabus: Syllabus | None, embed: Callable[[np.ndarray], n
     if syllabus is None:
         return Lesson()
     teacher, name = syllabus.teacher, syllabus.teacher.model.name
-    usable_labels = split_labelled(rows.labelled)[1]
+    usable_labels = split_labelled(rows.labelled, rows.lots)[1]
 
     def ask(which: np.ndarray) -> tuple[Opinions, float]:
         opinions, seconds = teacher.ask(rows.texts_at(which), syllabus.per_row)

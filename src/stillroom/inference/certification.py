@@ -8,7 +8,7 @@ sequence, a rule whose true error exceeds the limit is then passed with probabil
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import betabinom, binom
+from scipy.stats import betabinom, binom, chi2_contingency, ks_2samp
 
 from stillroom.inference.abstention import Rule
 
@@ -16,6 +16,7 @@ COVERAGE_STEPS = 40
 PRIOR_ROWS = 40  # In planning, the model's own confidence counts for as much as this many labelled rows.
 WANTED_POWER = 0.8
 MOST_CERTIFYING_ROWS = 5000
+FEWEST_COMPARED, UNLIKE = 15, 3e-4
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class Evidence:
 
     def __len__(self) -> int:
         return len(self.wrong)
+
+    def __getitem__(self, rows: np.ndarray) -> "Evidence":
+        return Evidence(self.confidence[rows], self.novelty[rows], self.wrong[rows])
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -83,8 +87,18 @@ def allowed_errors(answered: np.ndarray | int, max_error: float, confidence: flo
     return np.where(binom.cdf(edge, answered, max_error) <= 1 - confidence, edge, edge - 1)
 
 
+def alike(first: Evidence, first_classes: np.ndarray, second: Evidence, second_classes: np.ndarray) -> bool:
+    """Whether two sets of unseen rows could be samples of one table, going by what the model makes of them."""
+    if min(len(first), len(second)) < FEWEST_COMPARED:
+        return True
+    classes = np.union1d(first_classes, second_classes)
+    counts = [(said[:, None] == classes).sum(0) for said in (first_classes, second_classes)]
+    tests = ks_2samp(first.confidence, second.confidence), ks_2samp(first.novelty, second.novelty)
+    return bool(min(test.pvalue for test in (*tests, chi2_contingency(counts))) > UNLIKE)
+
+
 def certify(tuning: Evidence, certifying: Evidence, max_error: float, confidence: float) -> tuple[Rule, bool]:
-    """The most lenient rule that passes, and True; or the tuning rows' best guess, and False."""
+    """The most lenient rule that passes, and True; or a best guess, and False."""
     outlook = Outlook.of(tuning)
 
     # Too strict a start answers too few rows to prove anything, and one failure ends the sequence.
@@ -98,5 +112,6 @@ def certify(tuning: Evidence, certifying: Evidence, max_error: float, confidence
     if passed is not None:
         return passed, True
 
+    outlook = Outlook.of(tuning + certifying)  # Nothing is promised now, so every row may help with the guess.
     plausible = np.flatnonzero(outlook.risk <= max_error)
     return outlook.rules[plausible[-1] if len(plausible) else 0], False

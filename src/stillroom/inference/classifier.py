@@ -17,7 +17,7 @@ from stillroom.core.tables.reading import read_table
 from stillroom.core.tokens import token_limit, tokenize
 from stillroom.inference.conformal import candidate_mask
 from stillroom.inference.drift import DriftWatch
-from stillroom.inference.folder import GRAPH, TOKENIZER, Manifest, damaged, locate
+from stillroom.inference.folder import GRAPH, MANIFEST, TOKENIZER, Manifest, damaged, locate
 from stillroom.inference.runtime import Runtime
 
 CHUNK_ROWS = 4096
@@ -42,21 +42,12 @@ class Engine:
 
     def __init__(self, folder: Path) -> None:
         self.manifest = Manifest.load(folder)
-        # Both libraries raise plain exceptions for a file that they cannot read.
-        try:
-            self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        except Exception as error:
-            raise damaged(folder, TOKENIZER) from error
-        try:
-            self.runtime = Runtime(folder / GRAPH, self.manifest.pad_id, self.manifest.int8)
-        except Exception as error:
-            raise damaged(folder, GRAPH) from error
+        self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        self.runtime = Runtime(folder / GRAPH, self.manifest.pad_id, self.manifest.int8)
 
         shapes = {output.name: output.shape[1:] for output in self.runtime.session.get_outputs()}
         if shapes.get("probabilities") != [len(self.manifest.labels)]:
-            raise damaged(folder, GRAPH)
-        if self.tokenizer.truncation is None:
-            raise damaged(folder, TOKENIZER)
+            raise damaged(folder, MANIFEST)
 
     def score(self, texts: list[str]) -> tuple[Scores, int]:
         """Also gives the number of texts that were cut."""

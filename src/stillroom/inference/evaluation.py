@@ -102,10 +102,8 @@ def _open_unfamiliar(settings: EvaluateSettings, engine: Engine) -> OpenTable | 
 
 
 def _verdict(figures: Figures, max_error: float) -> list[str]:
-    error, overview = (
-        figures["accepted_error"],
-        f"Of all {figures['rows']:,} rows it gets {figures['accuracy']:.1%} right.",
-    )
+    error = figures["accepted_error"]
+    overview = f"Answered or not, it gets {figures['accuracy']:.1%} of the {counted(figures['rows'], 'row')} right."
     if error is None:
         return ["It sets every one of these rows aside.", overview]
 

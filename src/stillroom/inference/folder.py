@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
+from stillroom.core.hashing import file_digest
 from stillroom.core.labels import Label, LabelSet
 from stillroom.inference.abstention import Certificate, Rule
 
@@ -30,7 +31,9 @@ class Manifest:
     versions: dict[str, str]
 
     def save(self, folder: Path) -> None:
-        fields = {"format": FORMAT} | asdict(self) | asdict(self.labels)
+        """The graph and the tokenizer must be in `folder` already."""
+        checksums = {file.name: file_digest(file) for file in [*sorted(folder.glob(f"{GRAPH}*")), folder / TOKENIZER]}
+        fields = {"format": FORMAT} | asdict(self) | asdict(self.labels) | {"sha256": checksums}
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
     @classmethod
@@ -42,7 +45,12 @@ class Manifest:
                     f"{folder} is in format {version}, and this stillroom reads formats up to {FORMAT}."
                     " Upgrade stillroom to open it."
                 )
+            for name, digest in fields.pop("sha256").items():
+                if not (folder / name).is_file() or file_digest(folder / name) != digest:
+                    raise damaged(folder, name)
             parts = {
+                "pad_id": int(fields["pad_id"]),
+                "novelty_rows": int(fields["novelty_rows"]),
                 "labels": LabelSet(tuple(Label(**label) for label in fields["labels"])),
                 "text_columns": tuple(fields["text_columns"]),
                 "rule": Rule(**{name: float(value) for name, value in fields["rule"].items()}),
@@ -66,9 +74,12 @@ def locate(model: str | Path) -> Path:
     if looks_like_id and not path.parent.exists():
         from huggingface_hub import snapshot_download
 
-        with hub.loading(str(model)):
-            needed = [f"{place}{file}" for place in ("", "model/") for file in (MANIFEST, TOKENIZER, f"{GRAPH}*")]
-            path = Path(snapshot_download(str(model), allow_patterns=needed))
+        needed = [f"{place}{file}" for place in ("", "model/") for file in (MANIFEST, TOKENIZER, f"{GRAPH}*")]
+        try:
+            with hub.loading(str(model)):
+                path = Path(snapshot_download(str(model), allow_patterns=needed))
+        except StillroomError as error:
+            raise StillroomError(f"There is no folder {model}, so it was looked for on the Hub. {error}") from error
 
     for folder in (path, path / "model"):
         if (folder / MANIFEST).is_file():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from stillroom.core.progress import counted
 from stillroom.inference.abstention import Certificate
 
 
@@ -15,8 +16,8 @@ def promise(certificate: Certificate) -> str:
     fault = "wrong" if certificate.against == "labels" else "differing from the teacher's answer"
     if not certificate.certified:
         return (
-            f"Uncertified: it answers {share:.0%} of your rows and sets the rest aside, but {certificate.rows:,}"
-            f" held-out rows cannot show that at most {limit} of its answers are {fault}"
+            f"Uncertified: it answers {share:.0%} of your rows and sets the rest aside, but"
+            f" {counted(certificate.rows, 'held-out row')} cannot show that at most {limit} of its answers are {fault}"
             f" ({certificate.errors:,} of {certificate.answered:,} were)."
         )
     return f"It answers {share:.0%} of your rows, with at most {limit} of those {fault}, and sets the rest aside."

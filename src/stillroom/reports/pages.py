@@ -14,7 +14,7 @@ Values = Mapping[str, Any]
 def distillation_page(model: Values, metrics: Values, scored: Mapping[str, Scored], **context: Any) -> str:
     truth = "True label" if metrics["certificate"]["against"] == "labels" else "Teacher's answer"
     plots = _plots(scored, metrics["student"], model["labels"].values, metrics["certificate"]["max_error"], truth)
-    return _render("distillation.html", model=model, plots=plots, truth=truth, **metrics, **context)
+    return _render("distillation.html", model=model, plots=plots, **metrics, **context)
 
 
 def evaluation_page(figures: Values, scored: Scored, labels: Sequence[str], max_error: float, **context: Any) -> str:

@@ -128,3 +128,19 @@ def test_texts_join_their_filled_cells():
 )
 def test_labels_of_any_type_become_strings(cells, expected):
     assert label_values(pl.DataFrame({"label": cells}), "label") == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ({"awful": ["soup rice", "goal"]}, "pass --no-header"),
+        ({"id": ["1", "2"], "author": ["Ann", "Bo"]}, "may be the wrong one"),
+        ({"review_text": ["soup rice", "goal"]}, ""),
+    ],
+)
+def test_a_doubtful_guess_at_the_texts_is_a_warning(columns, warning, capsys):
+    choose_text_columns(pl.DataFrame(columns), TableOptions(), "t.csv", ["text"])
+    printed = capsys.readouterr().err
+
+    assert printed.startswith("Warning") == bool(warning)
+    assert warning in printed

@@ -172,3 +172,8 @@ def test_the_cell_size_limit_is_exact(read, name, form):
 def test_whatever_the_csv_module_writes_is_read_back(read, texts, delimiter):
     csv.writer(file := io.StringIO(), delimiter=delimiter).writerows([("id", "text"), *enumerate(texts)])
     assert read(file.getvalue())["text"] == texts
+
+
+def test_a_txt_whose_first_line_may_be_a_text_says_how_it_was_read(read, capsys):
+    assert read("Review,please\nsoup,rice", "lines.txt") == {"Review": ["soup"], "please": ["rice"]}
+    assert "For one text a line, pass --no-header" in capsys.readouterr().err

@@ -156,7 +156,13 @@ def _clear_text_column(frame: pl.DataFrame, options: TableOptions, source: str) 
     advice = (
         f"To add {listed(unused)}, repeat --text-column for each." if unused else "To change that, use --text-column."
     )
-    notice(f'Taking the texts from the column "{found[0]}".' + (f" {advice}" if frame.width > 1 else ""))
+    taking, named = f'Taking the texts from the column "{found[0]}".', TEXT_NAMES.intersection(name_words(found[0]))
+    if frame.width == 1 and not named and not options.no_header:
+        warn(f"{taking} If that is the first text and not a header, pass --no-header.")
+    elif frame.width > 1 and not named and found[0] not in prose:
+        warn(f"{taking} It holds only a word or two a row, so it may be the wrong one. {advice}")
+    else:
+        notice(taking + (f" {advice}" if frame.width > 1 else ""))
     return found[0]
 
 

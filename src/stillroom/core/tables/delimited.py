@@ -11,6 +11,7 @@ import polars as pl
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import warn
 from stillroom.core.tables.grid import LEADING_ROWS, Row, familiar, filled, find_header, grid_chunks
+from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import MAX_CELL_CHARACTERS, TableOptions
 
 DELIMITERS = "\t,;|"
@@ -51,6 +52,8 @@ def line_chunks(lines: Iterator[str], options: TableOptions, name: str, size: in
     _, cells = next(_leading_rows(head, None, options), (0, []))
     known = sum(familiar(cell, options) for cell in cells if not cell.startswith(" "))
     is_header = len(cells) > 1 and known and all(len(cell.split()) < 4 for cell in cells) and not options.no_header
+    if is_header and known < len(cells) and options.delimiter is None:
+        warn(f"Reading {name} as a table with the columns {listed(cells)}. For one text a line, pass --no-header.")
     if is_header or options.delimiter not in (None, "none"):
         yield from delimited_chunks(lines, options, name, size)
         return
