@@ -46,7 +46,7 @@ class Case:
 MODERNBERT = {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL, "training": TrainingSettings(epochs=1)}
 CASES = {
     "sst2": Case("sst2", unfamiliar="trec/test.csv"),
-    "sst2-int8": Case("sst2", settings={"int8": True}),
+    "sst2-int8": Case("sst2", settings={"int8": True}, unfamiliar="trec/test.csv"),
     "amazon": Case("amazon_appliances"),
     "ag_news": Case("ag_news"),
     "sst2-300": Case("sst2", 300, unfamiliar="trec/test.csv", also=("control",)),
@@ -92,8 +92,8 @@ def measure(case, data, out):
     truth = np.array([labels.index(name) for name in names])
     if "control" in case.also:
         frozen = Learner(rows, settings, hardware)
-        embeddings = run_student(frozen.student, hardware, tokenize(frozen.tokenizer, list(texts))[0]).specific.numpy()
-        logits = findings.probe.logits(embeddings) / metrics["control"]["temperature"]
+        outputs = run_student(frozen.student, hardware, tokenize(frozen.tokenizer, list(texts))[0])
+        logits = findings.probe.logits(outputs.pooled.numpy()) / metrics["control"]["temperature"]
         result["control"] = figures(Scored.of(softmax(logits, axis=1), truth))
     if "teacher" in case.also:
         syllabus = plan_teaching(rows, settings, hardware)

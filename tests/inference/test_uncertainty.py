@@ -81,18 +81,30 @@ def test_novelty_is_uniform_on_familiar_rows_and_high_on_shifted_ones():
 
 def test_the_distance_is_mahalanobis():
     (training, _), (new, _) = views(300, 0), views(20, 1)
-    distance = fit_novelty(training, np.zeros(300, int), new).distances["general"]
+    distance = fit_novelty(training, np.zeros(300, int), new).general
     unit = [rows["general"] / np.linalg.norm(rows["general"], axis=1, keepdims=True) for rows in (training, new)]
 
     squared = np.exp(distance.score(new["general"]) * distance.spread + distance.typical)
     np.testing.assert_allclose(squared, LedoitWolf().fit(unit[0]).mahalanobis(unit[1]), rtol=1e-6)
 
 
+def test_a_near_miss_between_the_classes_is_novel_though_the_frozen_view_sees_nothing():
+    random, classes = np.random.default_rng(0), np.arange(900) % 3
+
+    def rows(centres):
+        return {"general": 5 + random.normal(size=(900, 12)), "specific": 5 + centres + random.normal(size=(900, 12))}
+
+    clusters = 6 * np.eye(12)[classes]
+    novelty = fit_novelty(rows(clusters), classes, rows(clusters))
+
+    assert auroc(novelty.percentile(rows(clusters)), novelty.percentile(rows(clusters.mean(0))))[0] > 0.97
+
+
 def test_what_novelty_stores_does_not_grow_with_the_table():
     small, large = (fit_novelty(*views(rows, 0), views(rows, 1)[0]) for rows in (600, 6000))
 
     assert small.knots.shape == large.knots.shape
-    assert small.distances["general"].means.shape == large.distances["general"].means.shape == (3, 12)
+    assert small.general.means.shape == large.general.means.shape == (3, 12)
 
 
 @pytest.mark.parametrize(("unusual", "rows", "drifted"), [(100, 1000, False), (3, 10, False), (400, 1000, True)])

@@ -63,7 +63,7 @@ class Learner:
         """The untrained encoder's embeddings. After `learn`, only those computed before it can be had."""
         if len(new := np.setdiff1d(which, list(self._embeddings))):
             outputs = run_student(self.student, self.hardware, self.tokens(new))
-            self._embeddings |= zip(new.tolist(), outputs.specific.numpy(), strict=True)
+            self._embeddings |= zip(new.tolist(), outputs.pooled.numpy(), strict=True)
         return np.stack([self._embeddings[row] for row in which])
 
     def learn(self, lesson: Lesson, roles: Roles, checkpoints: Path) -> Trained:

@@ -1,20 +1,24 @@
 """How unlike the training rows a text is.
 
-Each of two views of the text, one from frozen blocks and one from the last, gives the Mahalanobis distance to the
-nearest class. They are put on one scale and combined, and held-out rows turn that into a percentile. What is stored is
-a matrix and a mean for each class, whatever the size of the table. This module fits it and is its plain reference; the
+A near miss shows in the last block but one: as a long Mahalanobis distance to the nearest class, and as a direction
+that is no class's. A change of domain shows in the frozen blocks, where training cannot have hidden it. The three
+measures are put on one scale and combined, and held-out rows turn that into a percentile. What is stored is two
+matrices and a few vectors a class, whatever the size of the table. This module fits it and is its plain reference; the
 shipped form is in the ONNX graph.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from sklearn.covariance import ledoit_wolf
 
-VIEWS = ("general", "specific")
 MOST_KNOTS = 500
 TINY = 1e-6
+# The frozen view is blind to near misses, so it counts only where it stands out by this many more deviations.
+GENERAL_HANDICAP = 1.0
+Views = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -33,43 +37,77 @@ class Distance:
 
 
 @dataclass(frozen=True)
+class Angle:
+    centre: np.ndarray
+    directions: np.ndarray
+    """`[classes, width]`: from the centre towards each class, of length 1."""
+    typical: float = 0.0
+    spread: float = 1.0
+
+    def score(self, features: np.ndarray) -> np.ndarray:
+        cosines = _unit(_unit(features) - self.centre) @ self.directions.T
+        return (-cosines.max(1) - self.typical) / self.spread
+
+
+Measure = TypeVar("Measure", Distance, Angle)
+
+
+@dataclass(frozen=True)
 class Novelty:
-    distances: dict[str, Distance]
+    general: Distance
+    specific: Distance
+    angle: Angle
     knots: np.ndarray
     """The scores of familiar rows, in order."""
 
-    def percentile(self, views: Mapping[str, np.ndarray]) -> np.ndarray:
+    def score(self, views: Views) -> np.ndarray:
+        near_miss = (self.specific.score(views["specific"]) + self.angle.score(views["specific"])) / 2
+        return np.maximum(near_miss, self.general.score(views["general"]) - GENERAL_HANDICAP)
+
+    def percentile(self, views: Views) -> np.ndarray:
         """Linear between the knots. Past the last it creeps towards 1, so that strange rows can still be ranked."""
-        score = _combined(self.distances, views)
+        score = self.score(views)
         beyond = (score - self.knots[-1]).clip(min=0)
         inside = np.interp(score, self.knots, np.arange(len(self.knots)))
         return (inside + beyond / (1 + beyond)) / len(self.knots)
 
 
-def fit_novelty(training: Mapping[str, np.ndarray], classes: np.ndarray, held_out: Mapping[str, np.ndarray]) -> Novelty:
-    distances = {view: _fit_distance(training[view], classes, held_out[view]) for view in VIEWS}
-    scores = _combined(distances, held_out)
+def fit_novelty(training: Views, classes: np.ndarray, held_out: Views) -> Novelty:
+    novelty = Novelty(
+        general=_scaled(_fit_distance(training["general"], classes), held_out["general"]),
+        specific=_scaled(_fit_distance(training["specific"], classes), held_out["specific"]),
+        angle=_scaled(_fit_angle(training["specific"], classes), held_out["specific"]),
+        knots=np.zeros(0),
+    )
+    scores = novelty.score(held_out)
     knots = np.quantile(scores, np.linspace(0, 1, np.clip(len(scores), 2, MOST_KNOTS)))
-    return Novelty(distances, knots + 1e-5 * np.arange(len(knots)))  # Strictly rising, even in float32.
+    return replace(novelty, knots=knots + 1e-5 * np.arange(len(knots)))  # Strictly rising, even in float32.
 
 
-def _combined(distances: Mapping[str, Distance], views: Mapping[str, np.ndarray]) -> np.ndarray:
-    return np.max([distance.score(views[view]) for view, distance in distances.items()], axis=0)
-
-
-def _fit_distance(features: np.ndarray, classes: np.ndarray, held_out: np.ndarray) -> Distance:
+def _fit_distance(features: np.ndarray, classes: np.ndarray) -> Distance:
     points = _unit(features)
-    centre = points.mean(0)
-    present, index = np.unique(classes, return_inverse=True)
-    means = np.stack([points[classes == label].mean(0) for label in present])
+    centre, means = points.mean(0), _class_means(points, classes)
+    within = points - means[np.unique(classes, return_inverse=True)[1]]
 
-    variances, axes = np.linalg.eigh(ledoit_wolf(points - means[index], assume_centered=True)[0])
+    variances, axes = np.linalg.eigh(ledoit_wolf(within, assume_centered=True)[0])
     whitening = axes / np.sqrt(variances.clip(min=max(1e-4 * variances[-1], 1e-10)))
-    raw = Distance(centre, whitening, (means - centre) @ whitening)
+    return Distance(centre, whitening, (means - centre) @ whitening)
 
-    scores = raw.score(held_out)
-    return replace(raw, typical=float(np.median(scores)), spread=max(float(scores.std()), 0.05))
+
+def _fit_angle(features: np.ndarray, classes: np.ndarray) -> Angle:
+    """The centre lies between the classes. That of the rows would lie inside the large class of a skewed table."""
+    means = _class_means(_unit(features), classes)
+    return Angle(means.mean(0), _unit(means - means.mean(0)))
+
+
+def _scaled(measure: Measure, familiar: np.ndarray) -> Measure:
+    scores = measure.score(familiar)
+    return replace(measure, typical=float(np.median(scores)), spread=max(float(scores.std()), 0.05))
+
+
+def _class_means(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    return np.stack([points[classes == label].mean(0) for label in np.unique(classes)])
 
 
 def _unit(features: np.ndarray) -> np.ndarray:
-    return features / np.linalg.norm(features.astype(float), axis=1, keepdims=True)
+    return features / np.linalg.norm(features.astype(float), axis=1, keepdims=True).clip(min=TINY)

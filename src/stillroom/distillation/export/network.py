@@ -39,7 +39,7 @@ def export_network(student: EncoderStudent) -> onnx.ModelProto:
                 _Graph(student).eval(),
                 (5 * mask, mask),
                 input_names=["input_ids", "attention_mask"],
-                output_names=Outputs._fields[: 3 if student.precision is None else 4],
+                output_names=Outputs._fields[: -1 if student.precision is None else None],
                 dynamic_shapes=(shape, shape),
                 opset_version=OPSET,
                 verbose=False,

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from stillroom.inference.novelty import TINY, Distance, Novelty
+from stillroom.inference.novelty import GENERAL_HANDICAP, TINY, Angle, Distance, Novelty
 
 DIGAMMA_SHIFT = 6
 
@@ -39,6 +39,9 @@ class _Builder:
     def column(self, value: str) -> str:
         return self.Unsqueeze(value, [-1])
 
+    def unit(self, value: str) -> str:
+        return self.Div(value, self.Max(self.ReduceL2(value, [1]), TINY))
+
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
@@ -66,7 +69,8 @@ def add_trust(model: onnx.ModelProto, classes: int, temperature: float, novelty:
     else:
         g.output("aleatoric", entropy)
 
-    score = g.Max(*(_distance(g, view, distance) for view, distance in novelty.distances.items()))
+    near_miss = g.Mean(_distance(g, "specific", novelty.specific), _angle(g, "specific", novelty.angle))
+    score = g.Max(near_miss, g.Sub(_distance(g, "general", novelty.general), GENERAL_HANDICAP))
     g.output("novelty", _percentile(g, score, novelty.knots))
 
 
@@ -80,10 +84,15 @@ def _digamma_of_next(g: _Builder, x: str) -> str:
 
 
 def _distance(g: _Builder, view: str, distance: Distance) -> str:
-    points = g.MatMul(g.Sub(g.Div(view, g.ReduceL2(view, [1])), distance.centre), distance.whitening)
+    points = g.MatMul(g.Sub(g.unit(view), distance.centre), distance.whitening)
     apart = g.Sub(g.Unsqueeze(points, [1]), distance.means)  # Expanding the square would cancel badly in float32.
     nearest = g.ReduceMin(g.ReduceSumSquare(apart, [2], keepdims=0), [1], keepdims=0)
     return g.Div(g.Sub(g.Log(g.Max(nearest, TINY)), distance.typical), distance.spread)
+
+
+def _angle(g: _Builder, view: str, angle: Angle) -> str:
+    cosines = g.MatMul(g.unit(g.Sub(g.unit(view), angle.centre)), angle.directions.T)
+    return g.Div(g.Sub(g.Neg(g.ReduceMax(cosines, [1], keepdims=0)), angle.typical), angle.spread)
 
 
 def _percentile(g: _Builder, score: str, knots: np.ndarray) -> str:

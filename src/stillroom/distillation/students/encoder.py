@@ -16,7 +16,8 @@ class Outputs(NamedTuple):
     general: torch.Tensor
     """The text as the frozen blocks see it. Training cannot bend this view, so it shows a change of domain."""
     specific: torch.Tensor
-    """The text as the last block sees it, which shows a near miss."""
+    """The text as the last block but one sees it, which shows a near miss. The last keeps little but the label."""
+    pooled: torch.Tensor
     log_precision: torch.Tensor | None = None
 
 
@@ -47,14 +48,14 @@ class EncoderStudent(torch.nn.Module):
             # ONNX's rotary operator wants angles for every row, where transformers would make one set for the batch.
             inputs["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
         states = self.backbone(**inputs, output_hidden_states=True)
-        general, specific = states.hidden_states[self.frozen_blocks], states.last_hidden_state
+        views = states.hidden_states[self.frozen_blocks], states.hidden_states[-2], states.last_hidden_state
 
         with torch.autocast(input_ids.device.type, enabled=False):
             shares = (attention_mask / attention_mask.sum(1, keepdim=True))[:, None, :]
-            general, specific = (shares @ general.float())[:, 0], (shares @ specific.float())[:, 0]
-            features = (specific - self.centre) / self.scale
+            general, specific, pooled = ((shares @ view.float())[:, 0] for view in views)
+            features = (pooled - self.centre) / self.scale
             logits = self.classes(features)
-            return Outputs(logits, general, specific, self._log_precision(features, logits))
+            return Outputs(logits, general, specific, pooled, self._log_precision(features, logits))
 
     def _log_precision(self, features: torch.Tensor, logits: torch.Tensor) -> torch.Tensor | None:
         if self.precision is None:
