@@ -27,7 +27,7 @@ def views(rows, seed, shift=0.0):
     random = np.random.default_rng(seed)
     classes = random.integers(3, size=rows)
     points = 5 + 4 * np.eye(12)[classes] + random.normal(0, 1, (rows, 12)) * np.linspace(1, 0.1, 12)
-    return {"general": points + shift * np.eye(12)[-1], "specific": points[:, ::-1]}, classes
+    return {"general": points + shift * np.eye(12)[-1], "specific": points[:, ::-1], "logits": points[:, :3]}, classes
 
 
 @pytest.mark.parametrize("temperature", [0.4, 1.0, 2.5])
@@ -92,7 +92,8 @@ def test_a_near_miss_between_the_classes_is_novel_though_the_frozen_view_sees_no
     random, classes = np.random.default_rng(0), np.arange(900) % 3
 
     def rows(centres):
-        return {"general": 5 + random.normal(size=(900, 12)), "specific": 5 + centres + random.normal(size=(900, 12))}
+        general, specific = 5 + random.normal(size=(900, 12)), 5 + centres + random.normal(size=(900, 12))
+        return {"general": general, "specific": specific, "logits": specific[:, :3]}
 
     clusters = 6 * np.eye(12)[classes]
     novelty = fit_novelty(rows(clusters), classes, rows(clusters))

@@ -1,8 +1,8 @@
 """How unlike the training rows a text is.
 
-A near miss shows in the last block but one: as a long Mahalanobis distance to the nearest class, and as a direction
-that is no class's. A change of domain shows in the frozen blocks, where training cannot have hidden it. The three
-measures are put on one scale and combined, and held-out rows turn that into a percentile. What is stored is two
+A near miss shows in the last block but one, as a long Mahalanobis distance to the nearest class and a direction that
+is no class's, and in a weak top logit. A change of domain shows in the frozen blocks, where training cannot have hidden
+it. These are put on one scale and combined, and held-out rows turn that into a percentile. What is stored is two
 matrices and a few vectors a class, whatever the size of the table. This module fits it and is its plain reference; the
 shipped form is in the ONNX graph.
 """
@@ -49,7 +49,16 @@ class Angle:
         return (-cosines.max(1) - self.typical) / self.spread
 
 
-Measure = TypeVar("Measure", Distance, Angle)
+@dataclass(frozen=True)
+class Weakness:
+    typical: float = 0.0
+    spread: float = 1.0
+
+    def score(self, logits: np.ndarray) -> np.ndarray:
+        return (logits.mean(1) - logits.max(1) - self.typical) / self.spread
+
+
+Measure = TypeVar("Measure", Distance, Angle, Weakness)
 
 
 @dataclass(frozen=True)
@@ -57,11 +66,13 @@ class Novelty:
     general: Distance
     specific: Distance
     angle: Angle
+    weakness: Weakness
     knots: np.ndarray
     """The scores of familiar rows, in order."""
 
     def score(self, views: Views) -> np.ndarray:
-        near_miss = (self.specific.score(views["specific"]) + self.angle.score(views["specific"])) / 2
+        placed = self.specific.score(views["specific"]) + self.angle.score(views["specific"])
+        near_miss = (placed + self.weakness.score(views["logits"])) / 3
         return np.maximum(near_miss, self.general.score(views["general"]) - GENERAL_HANDICAP)
 
     def percentile(self, views: Views) -> np.ndarray:
@@ -77,6 +88,7 @@ def fit_novelty(training: Views, classes: np.ndarray, held_out: Views) -> Novelt
         general=_scaled(_fit_distance(training["general"], classes), held_out["general"]),
         specific=_scaled(_fit_distance(training["specific"], classes), held_out["specific"]),
         angle=_scaled(_fit_angle(training["specific"], classes), held_out["specific"]),
+        weakness=_scaled(Weakness(), held_out["logits"]),
         knots=np.zeros(0),
     )
     scores = novelty.score(held_out)

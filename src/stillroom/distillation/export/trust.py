@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from stillroom.inference.novelty import GENERAL_HANDICAP, TINY, Angle, Distance, Novelty
+from stillroom.inference.novelty import GENERAL_HANDICAP, TINY, Angle, Distance, Novelty, Weakness
 
 DIGAMMA_SHIFT = 6
 
@@ -69,7 +69,8 @@ def add_trust(model: onnx.ModelProto, classes: int, temperature: float, novelty:
     else:
         g.output("aleatoric", entropy)
 
-    near_miss = g.Mean(_distance(g, "specific", novelty.specific), _angle(g, "specific", novelty.angle))
+    placed = _distance(g, "specific", novelty.specific), _angle(g, "specific", novelty.angle)
+    near_miss = g.Mean(*placed, _weakness(g, novelty.weakness))
     score = g.Max(near_miss, g.Sub(_distance(g, "general", novelty.general), GENERAL_HANDICAP))
     g.output("novelty", _percentile(g, score, novelty.knots))
 
@@ -93,6 +94,11 @@ def _distance(g: _Builder, view: str, distance: Distance) -> str:
 def _angle(g: _Builder, view: str, angle: Angle) -> str:
     cosines = g.MatMul(g.unit(g.Sub(g.unit(view), angle.centre)), angle.directions.T)
     return g.Div(g.Sub(g.Neg(g.ReduceMax(cosines, [1], keepdims=0)), angle.typical), angle.spread)
+
+
+def _weakness(g: _Builder, weakness: Weakness) -> str:
+    gap = g.Sub(g.ReduceMean("logits", [1], keepdims=0), g.ReduceMax("logits", [1], keepdims=0))
+    return g.Div(g.Sub(gap, weakness.typical), weakness.spread)
 
 
 def _percentile(g: _Builder, score: str, knots: np.ndarray) -> str:
