@@ -21,7 +21,8 @@ def test_english_rows_with_no_labels_teach_a_multilingual_student_other_language
         pytest.skip(str(error))
 
     table = pl.read_csv(MESSAGES).filter(pl.col("topic").is_in(["billing", "delivery"])).select("message").head(70)
-    settings = {"teacher_model": TEACHER, "student": MULTILINGUAL, "prompts": {"per_row": 2}, "training": {"epochs": 2}}
+    prompts = {"per_row": 2, "balance": True}  # Left to itself, this teacher calls most rows billing.
+    settings = {"teacher_model": TEACHER, "student": MULTILINGUAL, "prompts": prompts, "training": {"epochs": 2}}
     model = sr.distill(table, tmp_path, labels=["billing", "delivery"], **settings)
     foreign = {
         "Mein Paket ist immer noch nicht angekommen.": "delivery",
