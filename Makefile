@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A test's oracle. It asks for torchvision without using it, and a torchvision that does not match torch's build breaks
+# transformers. What it does use is in the dev extra.
+ORACLE := laplace-torch curvlinops-for-pytorch backpack-for-pytorch
 
 .PHONY: demo test
 demo: .venv/installed
@@ -17,4 +20,5 @@ test: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps $(ORACLE)
 	touch $@

@@ -17,14 +17,13 @@ import polars as pl
 from scipy.special import softmax
 
 from stillroom.core.metrics import Scored, figures
-from stillroom.core.tokens import tokenize
 from stillroom.distillation.estimate import estimate
 from stillroom.distillation.learning import Learner
 from stillroom.distillation.pipeline import run
 from stillroom.distillation.rows import read_rows
-from stillroom.distillation.settings import DistillSettings, TrainingSettings
+from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.students.fitting import run_student
-from stillroom.distillation.syllabus import plan_teaching
+from stillroom.distillation.syllabus import plan_prompts
 from stillroom.inference.classifier import Engine
 from stillroom.inference.evaluation import evaluate_table
 from stillroom.inference.settings import EvaluateSettings
@@ -41,9 +40,16 @@ class Case:
     unfamiliar: str | None = None
     also: tuple[str, ...] = ()
     """Whether to score the "control" and the "teacher" on the test set too."""
+    skewed: bool = False
+    rows: int = ALL
+    """At most this many rows of the training split, and of the test split, are used."""
 
 
-MODERNBERT = {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL, "training": TrainingSettings(epochs=1)}
+MODERNBERT = {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL}
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAPER = {"student": SMOLLM, "teacher_model": SMOLLM, "dirichlet": {"form": "softplus"}, "training": {"epochs": 2}}
+PAPER_PROMPTS = PAPER | {"teacher": "prompts", "prompts": {"per_row": 3}}
+PAPER_LAPLACE = PAPER | {"teacher": "laplace", "teacher_rows": 45}
 CASES = {
     "sst2": Case("sst2", unfamiliar="trec/test.csv"),
     "sst2-int8": Case("sst2", settings={"int8": True}, unfamiliar="trec/test.csv"),
@@ -55,19 +61,38 @@ CASES = {
     "youtube-300": Case("youtube_spam", 300),
     "youtube-300-labels": Case("youtube_spam", 300, {"teacher": "labels"}),
     "clinc150": Case("clinc150", ALL, unfamiliar="clinc150/oos.csv"),
+    "banking77": Case("banking77", ALL, also=("control",)),
+    "banking77-skewed": Case("banking77", 2000, also=("control",), skewed=True),
+    "trec": Case("trec", ALL, also=("control",)),
+    "chaosnli": Case("chaosnli", ALL, {"teacher": "votes"}),
+    "paper-prompts-dirichlet": Case("sst2", 40, PAPER_PROMPTS, rows=100),
+    "paper-prompts-softmax": Case("sst2", 40, PAPER_PROMPTS | {"head": "softmax"}, rows=100),
+    "paper-laplace-dirichlet": Case("sst2", 80, PAPER_LAPLACE, rows=100),
+    "paper-laplace-softmax": Case("sst2", 80, PAPER_LAPLACE | {"head": "softmax"}, rows=100),
     "sst2-modernbert": Case("sst2", settings=MODERNBERT, also=("teacher",)),
 }
 
 
-def training_table(data, labels_kept):
-    """The training split with all but a random `labels_kept` of its labels hidden, and the labels' names."""
-    table = pl.read_csv(data / "train.csv", infer_schema=False)
-    shown = pl.Series(np.random.default_rng(0).permutation(len(table)) < labels_kept)
-    return table.with_columns(label=pl.when(shown).then("label")), sorted(table["label"].unique())
+def split(path, rows=ALL):
+    table = pl.read_csv(path, infer_schema=False)
+    return table if rows >= len(table) else table.sample(rows, seed=0)
+
+
+def training_table(data, labels_kept, skewed=False, rows=ALL):
+    """The training split with all but a random `labels_kept` of its labels hidden, and the labels' names.
+
+    If `skewed`, a row of the most favoured class is ten times as likely to keep its label as one of the least.
+    """
+    table, random = split(data / "train.csv", rows), np.random.default_rng(0)
+    labels, turns = sorted(table["label"].unique()), random.permutation(len(table))
+    if skewed:
+        favour = dict(zip(labels, random.permutation(np.geomspace(1, 10, len(labels))), strict=True))
+        turns = (turns / np.array([favour[label] for label in table["label"]])).argsort().argsort()
+    return table.with_columns(label=pl.when(pl.Series(turns < labels_kept)).then("label")), labels
 
 
 def measure(case, data, out):
-    table, labels = training_table(data / case.data, case.labels_kept)
+    table, labels = training_table(data / case.data, case.labels_kept, case.skewed, case.rows)
     settings = DistillSettings(labels=labels, **case.settings)
     plan = estimate(table, settings)
 
@@ -76,27 +101,29 @@ def measure(case, data, out):
     seconds, metrics = time.perf_counter() - start, findings.metrics
 
     # Answers that came from the cache are charged at the time that they took when they were first asked.
-    if rate := metrics["speed"]["teacher_rows_per_second"]:
-        seconds += plan["teacher"]["cached"] / plan["teacher"]["prompts_per_row"] / rate
+    if metrics["prompts"]:
+        cached_rows = plan["teacher"]["cached"] / plan["teacher"]["prompts_per_row"]
+        seconds += cached_rows / metrics["speed"]["teacher_rows_per_second"]
 
-    test = data / case.data / "test.csv"
+    test = split(data / case.data / "test.csv", case.rows).select("text", "label")
     unfamiliar = data / case.unfamiliar if case.unfamiliar else None
     result = {
         "minutes": seconds / 60,
         "plan": plan,
+        "epistemic": metrics["epistemic"],
         "student": evaluate_table(Engine(out / "model"), test, EvaluateSettings(unfamiliar=unfamiliar)).figures,
     }
 
     rows, hardware = read_rows(table, settings), choose_hardware()
-    texts, names = pl.read_csv(test, infer_schema=False).select(pl.all().str.strip_chars()).get_columns()
+    texts, names = test.select(pl.all().str.strip_chars()).get_columns()
     truth = np.array([labels.index(name) for name in names])
     if "control" in case.also:
-        frozen = Learner(rows, settings, hardware)
-        outputs = run_student(frozen.student, hardware, tokenize(frozen.tokenizer, list(texts))[0])
+        frozen = Learner(settings.student, rows, settings, hardware)
+        outputs = run_student(frozen.student, hardware, frozen.tokens(list(texts)))
         logits = findings.probe.logits(outputs.pooled.numpy()) / metrics["control"]["temperature"]
         result["control"] = figures(Scored.of(softmax(logits, axis=1), truth))
     if "teacher" in case.also:
-        syllabus = plan_teaching(rows, settings, hardware)
+        syllabus = plan_prompts(rows, settings, hardware)
         result["teacher"] = figures(Scored.of(syllabus.teacher.ask(list(texts), syllabus.per_row)[0].mean(), truth))
     return result
 
@@ -115,10 +142,11 @@ def main():
         result = json.loads(saved.read_text())
 
         print(f"{name}: {result['minutes']:.1f} minutes")
-        for system in ("student", "control", "teacher"):
+        for system in ("student", "control", "teacher", "epistemic"):
             shown = ("accuracy", "ece", "aurc", "coverage", "accepted_error", "novelty_auroc")
+            shown += ("spearman", "spearman_of_entropy", "teacher_mean", "student_mean")
             if found := [
-                f"{key} {value:.4f}" for key in shown if (value := result.get(system, {}).get(key)) is not None
+                f"{key} {value:.4f}" for key in shown if (value := (result.get(system) or {}).get(key)) is not None
             ]:
                 print(f"  {system}: {', '.join(found)}", flush=True)
 

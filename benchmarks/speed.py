@@ -33,7 +33,7 @@ from sklearn.preprocessing import StandardScaler
 import stillroom as sr
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.syllabus import plan_teaching
+from stillroom.distillation.syllabus import plan_prompts
 from stillroom.inference.runtime import Runtime
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
@@ -125,7 +125,7 @@ def main():
     table, labels = training_table(data, 0)
     settings, hardware = DistillSettings(labels=labels), choose_hardware("cpu")
     rows = read_rows(table, settings)
-    syllabus = plan_teaching(rows, settings, hardware)
+    syllabus = plan_prompts(rows, settings, hardware)
     taught = rows.texts_at(syllabus.rows)
     answers = [labels[i] for i in syllabus.teacher.ask(taught, syllabus.per_row)[0].mean().argmax(1)]
 

@@ -73,3 +73,17 @@ def command(capsys):
         return 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def server(empty_cache, monkeypatch):
+    """A mock chat server. The pauses between attempts are made short."""
+    import chat_server
+
+    from stillroom.teachers import chat
+
+    monkeypatch.setattr(chat, "FIRST_PAUSE", 1e-4)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-to-be-seen")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with chat_server.serving() as running:
+        yield running

@@ -5,31 +5,42 @@ import pytest
 import tiny
 import torch
 from scipy.special import entr
+from transformers import AutoModelForCausalLM
 
 from stillroom.distillation.export import network
 from stillroom.distillation.export.quantization import quantize
 from stillroom.distillation.export.trust import add_trust
-from stillroom.distillation.students.encoder import EncoderStudent
+from stillroom.distillation.settings import DirichletSettings
+from stillroom.distillation.students.heads import dirichlet_head
 from stillroom.distillation.students.losses import dirichlet_epistemic
+from stillroom.distillation.students.networks import CausalStudent, EncoderStudent
 from stillroom.inference.novelty import fit_novelty
 from stillroom.inference.runtime import Runtime
 from stillroom.modeling.lora import merge_adapters
 
+CAUSAL = ["llama", "gpt2"]
 RANDOM = np.random.default_rng(0)
 TOKENS = [RANDOM.integers(4, 40, length).tolist() for length in [1, 2, 60, *RANDOM.integers(9, 30, 60)]]
 
 
-def exported(kind):
+def exported(kind, form="matched"):
     """A student with adapters that do something, its outputs a row at a time, and its graph."""
-    student = EncoderStudent(tiny.model(kind, initializer_range=0.1), classes=3, rank=4).eval()
+    if kind in CAUSAL:
+        changes = {"num_key_value_heads": 1} if kind == "llama" else {}
+        backbone = tiny.model(kind, AutoModelForCausalLM, initializer_range=0.1, **changes)
+        student = CausalStudent(backbone, [5, 9, 7], text_starts=0, rank=4, frozen_share=0.5)
+    else:
+        student = EncoderStudent(tiny.model(kind, initializer_range=0.1), classes=3, rank=4, frozen_share=0.5)
+    student.eval().head = dirichlet_head(DirichletSettings(form=form), 32)
     with torch.no_grad():
         for weight in student.parameters():
             if weight.requires_grad:
                 weight.normal_(std=0.1)
-        student.precision.weight.normal_(std=0.5)[0, -1] = 0
+        if form == "matched":
+            student.head.by_features.normal_(std=0.5)
         rows = [student(torch.tensor([row]), torch.ones(1, len(row), dtype=torch.long)) for row in TOKENS]
     outputs = {name: torch.cat(parts).numpy() for name, *parts in zip(rows[0]._fields, *rows, strict=True)}
-    merge_adapters(student.backbone)
+    merge_adapters(student.backbone.base_model)
     return outputs, network.export_network(student)
 
 
@@ -44,9 +55,13 @@ def bert():
     return outputs, graph.SerializeToString()
 
 
-@pytest.mark.parametrize("kind", ["roberta", "modernbert", "distilbert", "mpnet"])
-def test_batched_onnx_agrees_with_unbatched_torch(kind, tmp_path):
-    expected, graph = exported(kind)
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [("roberta", "softplus"), ("modernbert", "matched"), ("distilbert", "fixed"), ("mpnet", "matched")]
+    + [(kind, "matched") for kind in CAUSAL],
+)
+def test_batched_onnx_agrees_with_unbatched_torch(kind, form, tmp_path):
+    expected, graph = exported(kind, form)
     for name, values in run(graph, tmp_path).items():
         np.testing.assert_allclose(values, expected[name], atol=1e-4)
 

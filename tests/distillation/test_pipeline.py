@@ -89,7 +89,7 @@ def test_filling_in_the_sheet_yields_a_certificate_without_asking_the_teacher(
 def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_settings, tmp_path, monkeypatch, capsys):
     table = tiny.table(400, labelled=90)
     guesser = tiny.saved(tmp_path / "guesser", tiny.model("llama", AutoModelForCausalLM), tiny.tokenizer("<s> $A"))
-    taught = sr.distill(table, tmp_path / "taught", **toy_settings | {"teacher_model": guesser})
+    taught = sr.distill(table, tmp_path / "taught", teacher="prompts", **toy_settings | {"teacher_model": guesser})
     metrics = metrics_of(tmp_path / "taught")
 
     assert any("guesser is failing" in sentence for sentence in metrics["verdict"])

@@ -8,11 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stillroom import StillroomError
-from stillroom.distillation import syllabus
 from stillroom.distillation.roles import assign_roles, certifying_count, labels_for, split_labelled
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.modeling.devices import choose_hardware
 
 LABELS = list(tiny.TOPICS)
 LOTS = np.random.default_rng(0).random(20_000)
@@ -100,41 +98,3 @@ def test_more_labels_never_make_a_certifying_row_of_one_that_was_learned_from(be
 @given(st.integers(4, 5000))
 def test_the_labels_asked_for_yield_the_certifying_rows(wanted):
     assert wanted <= certifying_count(labels_for(wanted) + 1) <= wanted + 1
-
-
-def plan(table, toy_settings, **changes):
-    settings = DistillSettings(**toy_settings | changes)
-    return syllabus.plan_teaching(read_rows(table, settings), settings, choose_hardware("cpu"))
-
-
-def test_a_large_table_costs_no_more_than_the_budget(toy_settings, monkeypatch):
-    monkeypatch.setattr(syllabus, "CPU_BUDGET_FLOPS", 5e8)
-    small, large = (plan(tiny.table(rows, labelled=0), toy_settings) for rows in (100, 5000))
-
-    assert (len(small.rows), small.per_row, large.per_row) == (100, 3, 2)
-    assert 0.99 * 5e8 < len(large.rows) * 2 * large.flops_per_answer <= 5e8
-
-
-def test_the_pilot_sees_no_certifying_label(toy_settings):
-    table = tiny.table(900, labelled=300)
-    planned, rows = plan(table, toy_settings, teacher_rows=500), rows_of(table)
-    certifying = assign_roles(rows.labelled, rows.lots, np.ones(len(rows), bool)).certifying
-
-    assert not set(planned.pilot) & set(certifying)
-    assert set(planned.pilot) | set(certifying) <= set(planned.rows)
-
-
-def test_a_labelled_table_needs_no_teacher_unless_one_is_asked_for(toy_settings):
-    assert plan(tiny.table(50), toy_settings) is None
-    assert plan(tiny.table(50), toy_settings, teacher="prompts") is not None
-
-
-def test_annotations_that_cover_the_table_do_not_take_the_teacher_away(toy_settings, tmp_path):
-    tiny.table(50).write_csv(tmp_path / "sheet.csv")
-
-    assert plan(tiny.table(50, labelled=20), toy_settings, annotations=tmp_path / "sheet.csv") is not None
-
-
-def test_a_table_with_one_label_on_every_row_is_refused(toy_settings):
-    with pytest.raises(StillroomError, match="only 1 label in use"):
-        plan(tiny.table(50).with_columns(label=pl.lit("food")), toy_settings)

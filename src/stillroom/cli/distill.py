@@ -55,10 +55,22 @@ def _print_plan(plan: dict[str, Any]) -> None:
         size = part["download_bytes"]
         download = "a download of unknown size" if size is None else f"{size / 1e6:,.0f} MB to download"
         print(f"{role} {part['model']}: {download if size != 0 else 'nothing to download'}.")
-        print(f"  {work}: about {duration(part['seconds'])}.")
+        print(f"  {work}." if part["seconds"] is None else f"  {work}: about {duration(part['seconds'])}.")
 
-    if teacher := plan["teacher"]:
+    teacher = plan["teacher"]
+    remote = teacher is not None and teacher["seconds"] is None
+    if teacher and teacher["kind"] == "laplace":
+        work = f"Fine-tuning on {counted(teacher['labels'], 'label')}, and answering {counted(teacher['rows'], 'text')}"
+        line("Teacher", teacher, work)
+    elif teacher:
         asked = f"{counted(teacher['rows'], 'row')}, {counted(teacher['prompts_per_row'], 'prompt')} each"
-        line("Teacher", teacher, f"{asked}; {teacher['questions']:,} to ask and {teacher['cached']:,} in the cache")
+        left = f"{counted(teacher['questions'], 'call')} to make" if remote else f"{teacher['questions']:,} to ask"
+        line("Teacher", teacher, f"{asked}; {left} and {teacher['cached']:,} in the cache")
+    if remote:
+        print(f"  About {teacher['tokens_in']:,} tokens in, and at most {teacher['tokens_out']:,} out.")
+        if teacher["log_probabilities"] is None:
+            print("  Three times all that, if the server gives no log-probabilities.")
+
     line("Student", plan["student"], f"Training on {counted(plan['student']['rows'], 'row')}, export and checks")
-    print(f"In all about {duration(plan['seconds'])} on {plan['device']}, after the downloads.")
+    besides = " and the server's time" if remote else ""
+    print(f"In all about {duration(plan['seconds'])} on {plan['device']}, after the downloads{besides}.")

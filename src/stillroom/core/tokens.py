@@ -16,8 +16,9 @@ def limited(tokenizer: Tokenizer, max_tokens: int) -> Tokenizer:
 
 
 def token_limit(tokenizer: Tokenizer) -> int:
+    """Of the text's own tokens, without those that the tokenizer puts around it."""
     assert tokenizer.truncation is not None
-    return tokenizer.truncation["max_length"]
+    return tokenizer.truncation["max_length"] - tokenizer.num_special_tokens_to_add(False)
 
 
 def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]], int]:

@@ -4,15 +4,16 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 from scipy.special import softmax
+from scipy.stats import spearmanr
 
 from stillroom.core.metrics import Scored
 from stillroom.core.progress import counted
 from stillroom.distillation.learning import Learner, Trained
+from stillroom.distillation.lesson import Lesson, targets_for
 from stillroom.distillation.probe import Probe, cross_validated_predictions
 from stillroom.distillation.roles import Roles
 from stillroom.distillation.sheet import Sheet
 from stillroom.distillation.shipping import Pass, Shipped, calibration_rows
-from stillroom.distillation.teaching import Lesson, targets_for
 from stillroom.inference.abstention import Certificate
 from stillroom.inference.assessment import Figures, overall, per_class, weak_spots
 from stillroom.inference.calibration import fit_temperature
@@ -20,6 +21,7 @@ from stillroom.inference.conformal import candidate_mask
 from stillroom.inference.verdict import conditions, naming, percent, promise
 
 LISTED_ROWS = 15
+FEWEST_RANKS = 5
 DOUBTFUL_BELOW = 0.2
 NEARLY_ALL = 0.97  # Novelty sets the last few rows aside, however many labels there are.
 
@@ -31,6 +33,8 @@ class Findings:
     scored: dict[str, Scored]
     uncertain: list[Figures]
     doubtful: list[Figures]
+    disagreement: tuple[np.ndarray, np.ndarray] | None
+    """The teacher's epistemic uncertainty and the student's, on held-out rows."""
     probe: Probe
     """The control, before its calibration."""
 
@@ -38,14 +42,13 @@ class Findings:
 def gather(
     learner: Learner,
     lesson: Lesson,
-    roles: Roles,
     trained: Trained,
     shipped: Shipped,
     advice: list[str],
     sheet: Sheet | None,
 ) -> Findings:
     manifest, outputs, labels = shipped.manifest, shipped.final.outputs, learner.rows.labels.values
-    student = Scored.of(outputs["probabilities"], shipped.truth)
+    roles, student = lesson.roles, Scored.of(outputs["probabilities"], shipped.truth)
     answered = manifest.rule.answers(student.confidence, outputs["novelty"])
     classes = per_class(student, answered, labels)
 
@@ -54,7 +57,7 @@ def gather(
     if roles.against_labels and (taught := lesson.answered(roles.certifying)).any():
         scored["teacher"] = Scored.of(lesson.on(roles.certifying[taught]).mean(), shipped.truth[taught])
 
-    certificate = manifest.certificate
+    certificate, epistemic = manifest.certificate, _epistemic(lesson, outputs)
     verdict = [promise(certificate), *([conditions(certificate)] if certificate.certified else [])]
     if roles.against_labels and not shipped.representative:
         verdict.append(
@@ -74,14 +77,17 @@ def gather(
         "certificate": asdict(certificate),
         "rule": asdict(manifest.rule),
         "rows": {role: len(getattr(roles, role)) for role in ("training", "tuning", "certifying")}
-        | {"distinct": len(learner.rows), "labelled": int(learner.rows.labelled.sum()), "taught": len(lesson.rows)},
+        | {"distinct": len(learner.rows), "labelled": int(learner.rows.labelled.sum()), "taught": len(lesson.rows)}
+        | {"further": len(lesson.further_texts)},
+        "teaching": {"kind": lesson.kind, "reason": lesson.reason},
         "student": overall(student, answered) | {"per_class": classes, "temperature": shipped.temperature},
         "control": overall(scored["control"]) | {"temperature": control_temperature},
         "teacher": overall(scored["teacher"]) if "teacher" in scored else None,
         "candidates_per_row": float(
             candidate_mask(outputs["probabilities"], manifest.candidate_threshold).sum(1).mean()
         ),
-        "prompts": lesson.prompts,
+        "epistemic": epistemic and _agreement(*epistemic),
+        "prompts": {str(prompt): weight for prompt, weight in lesson.prompts.items()},
         "prompts_per_row": lesson.per_row,
         "speed": _speed(lesson, shipped.final),
         "int8": _int8(shipped.before_int8, shipped.final, shipped.truth) if shipped.before_int8 else None,
@@ -92,7 +98,7 @@ def gather(
         },
     }
     uncertain, doubtful = _uncertain(learner, roles, shipped), _doubtful(learner, lesson, roles, shipped)
-    return Findings(metrics, scored, uncertain, doubtful, trained.control)
+    return Findings(metrics, scored, uncertain, doubtful, epistemic and epistemic[:2], trained.control)
 
 
 def advise(certificate: Certificate, wanted: int | None, sheet: Sheet | None, used: tuple[object, ...]) -> list[str]:
@@ -119,8 +125,34 @@ def _control(learner: Learner, lesson: Lesson, roles: Roles, trained: Trained) -
     """The control's probabilities on the certifying rows, calibrated on the same rows as the student's."""
     judged = roles.tuning[calibration_rows(roles, learner.rows.labelled)]
     targets = targets_for(judged, learner.rows, lesson).mean
-    temperature = fit_temperature(trained.control.logits(learner.embed(judged)), targets)
-    return softmax(trained.control.logits(learner.embed(roles.certifying)) / temperature, axis=1), temperature
+    tuning, certifying = (
+        trained.control.logits(learner.embed(learner.rows.texts_at(which))) for which in (judged, roles.certifying)
+    )
+    temperature = fit_temperature(tuning, targets)
+    return softmax(certifying / temperature, axis=1), temperature
+
+
+def _epistemic(lesson: Lesson, outputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The teacher's, the student's, and the student's whole entropy, on the certifying rows where all are known."""
+    taught = np.flatnonzero(lesson.answered(lesson.roles.certifying))
+    if "epistemic" not in outputs or not len(taught):
+        return None
+    teacher = lesson.on(lesson.roles.certifying[taught]).epistemic()
+    known = taught[np.isfinite(teacher)]
+    teacher, student = teacher[np.isfinite(teacher)], outputs["epistemic"][known]
+    if min(len(set(teacher)), len(set(student))) < FEWEST_RANKS:
+        return None
+    return teacher, student, student + outputs["aleatoric"][known]
+
+
+def _agreement(teacher: np.ndarray, student: np.ndarray, entropy: np.ndarray) -> Figures:
+    return {
+        "rows": len(teacher),
+        "spearman": float(spearmanr(teacher, student).statistic),
+        "spearman_of_entropy": float(spearmanr(teacher, entropy).statistic),
+        "teacher_mean": float(teacher.mean()),
+        "student_mean": float(student.mean()),
+    }
 
 
 def _speed(lesson: Lesson, final: Pass) -> Figures:
@@ -166,14 +198,16 @@ def _doubtful(learner: Learner, lesson: Lesson, roles: Roles, shipped: Shipped) 
     """
     rows = learner.rows
     which, probabilities = roles.tuning, shipped.tuning_probabilities
-    if rows.labelled[roles.training].any():
-        targets = targets_for(roles.training, rows, lesson)
-        logits = cross_validated_predictions(learner.embed(roles.training), targets)
+    independent = lesson.kind == "prompts"  # The other teachers have seen the labels, or are their source.
+    training = roles.training if independent else roles.training[rows.labelled[roles.training]]
+    if rows.labelled[training].any() and len(training) > 1:
+        targets = targets_for(training, rows, lesson)
+        logits = cross_validated_predictions(learner.embed(rows.texts_at(training)), targets)
         unseen = softmax(logits / fit_temperature(logits, targets.mean), axis=1)
-        which, probabilities = np.r_[which, roles.training], np.vstack([probabilities, unseen])
+        which, probabilities = np.r_[which, training], np.vstack([probabilities, unseen])
 
     which, probabilities = which[rows.labelled[which]], probabilities[rows.labelled[which]]
-    if (taught := lesson.answered(which)).any():
+    if independent and (taught := lesson.answered(which)).any():
         probabilities[taught] = (probabilities[taught] + lesson.on(which[taught]).mean()) / 2
     given = probabilities[np.arange(len(which)), rows.truth[which]]
     margin = probabilities.max(1, initial=0) - given

@@ -22,7 +22,7 @@ REMEDY = "Try a --question, descriptions in a labels file, a few --prompts.examp
 class Finding:
     message: str
     dismissed: bool
-    """The student learns from the labels alone."""
+    """The prompts are dropped, and all that the student learns comes from the labels."""
 
 
 def judge_teacher(

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from stillroom.core.files import atomic_folder
 from stillroom.core.progress import warn
 from stillroom.core.settings import build
@@ -12,13 +10,11 @@ from stillroom.core.tables.reading import Source
 from stillroom.distillation import run_folder
 from stillroom.distillation.findings import Findings, advise, gather
 from stillroom.distillation.learning import Learner
-from stillroom.distillation.roles import assign_roles
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.sheet import filled_sheets, labels_wanted, write_sheet
 from stillroom.distillation.shipping import ship
-from stillroom.distillation.syllabus import plan_teaching
-from stillroom.distillation.teaching import teach
+from stillroom.distillation.teaching import plan_teaching, teach
 from stillroom.inference.classifier import Classifier
 from stillroom.modeling.devices import choose_hardware
 
@@ -37,26 +33,24 @@ def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
 def run(table: Source, out: Path, settings: DistillSettings) -> Findings:
     run_folder.check_run_folder(out)
     rows = read_rows(table, settings)
-    hardware = choose_hardware(settings.device)
-    syllabus = plan_teaching(rows, settings, hardware)
-    learner = Learner(rows, settings, hardware)
+    learner = Learner(settings.student, rows, settings, choose_hardware(settings.device))
+    syllabus, reason = plan_teaching(learner)
     run_folder.claim_run_folder(out, sum(weight.nbytes for weight in learner.student.parameters()))
 
     for path in filled_sheets(rows, out):
         if not any(path.samefile(given) for given in settings.annotations):
             warn(f"{path} has been worked on, and this run does not use it. To use it, add --annotations {path}")
 
-    lesson = teach(rows, syllabus, learner.embed, settings.prompts.balance)
-    roles = assign_roles(rows.labelled, rows.lots, lesson.answered(np.arange(len(rows))))
-    trained = learner.learn(lesson, roles, out / run_folder.CHECKPOINTS)
+    lesson = teach(learner, syllabus, reason, out / run_folder.CHECKPOINTS)
+    trained = learner.learn(lesson, out / run_folder.CHECKPOINTS)
 
     with atomic_folder(out / run_folder.MODEL) as folder:
-        shipped = ship(trained, learner, lesson, roles, folder)
+        shipped = ship(trained, learner, lesson, folder)
         certificate = shipped.manifest.certificate
         wanted = labels_wanted(certificate, shipped.evidence, int(rows.labelled.sum()))
         sheet = write_sheet(rows, wanted, out, run_folder.blank_sheet(out))
         advice = advise(certificate, wanted, sheet, settings.annotations)
-        findings = gather(learner, lesson, roles, trained, shipped, advice, sheet)
+        findings = gather(learner, lesson, trained, shipped, advice, sheet)
         run_folder.write_card(folder, shipped.manifest, findings)
 
     run_folder.write_results(out, rows.source, shipped.manifest, findings)

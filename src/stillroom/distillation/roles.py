@@ -5,7 +5,7 @@ label says. Training rows fit weights. Tuning rows set stopping, calibration, no
 Certifying rows serve only the certificate, the candidates and the reported figures.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,3 +65,9 @@ def assign_roles(labelled: np.ndarray, lots: np.ndarray, taught: np.ndarray) -> 
         reference=np.flatnonzero(~taught & ~labelled)[:REFERENCE_ROWS],
         against_labels=against_labels,
     )
+
+
+def roles_for_fine_tuning(labelled: np.ndarray, lots: np.ndarray) -> Roles:
+    """The roles when the teacher itself learns from the labels. The unlabelled rows that it answers will train too."""
+    roles = assign_roles(labelled, lots, np.zeros_like(labelled))
+    return replace(roles, reference=roles.reference[: int((~labelled).sum()) // 4])

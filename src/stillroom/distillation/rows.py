@@ -1,5 +1,6 @@
 """The user's table as a list of distinct texts, in a seeded random order, with whatever labels they have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from stillroom.core.tables.columns import choose_label_column, choose_text_colum
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.distillation.settings import DistillSettings
+from stillroom.teachers.votes import find_ballots, tally
+from stillroom.teachers.wording import Prompt, build_prompts
 
 FEWEST_ROWS = 10
 
@@ -38,6 +41,10 @@ class Rows:
     """Every label of the texts whose copies disagree."""
     examples: list[tuple[str, str]]
     """Few-shot texts and their labels' names."""
+    votes: np.ndarray | None = None
+    """`[rows, classes]`, if votes teach."""
+    transfer: Sequence[str] = ()
+    """Further distinct texts, in a seeded order. None is a row or an example."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -48,6 +55,10 @@ class Rows:
 
     def texts_at(self, rows: np.ndarray) -> list[str]:
         return [self.texts[row] for row in rows]
+
+    def prompts(self, settings: DistillSettings) -> list[Prompt]:
+        descriptions = [label.description for label in self.labels.labels]
+        return build_prompts(self.labels.names, descriptions, settings.question, settings.prompts.templates)
 
     def label_shares(self, rows: np.ndarray) -> np.ndarray:
         """`[rows, classes]` for labelled rows. Copies that disagree share the row between their labels."""
@@ -61,6 +72,12 @@ class Rows:
 def read_rows(table: Source, settings: DistillSettings) -> Rows:
     source, declared = source_name(table), declared_labels(settings.labels)
     frame = read_table(table, settings)
+    whole, ballots = frame, None
+    if settings.teacher == "votes" or settings.votes:
+        ballots = find_ballots(whole, settings.votes, declared, source)
+        declared = declared or resolve_labels(None, ballots.spellings, source)
+        frame = whole.drop(ballots.columns)
+
     columns = choose_text_columns(frame, settings, source)
     column = choose_label_column(frame, settings, source, columns, declared)
     given: list[str | None] = label_values(frame, column) if column else [None] * len(frame)
@@ -88,14 +105,29 @@ def read_rows(table: Source, settings: DistillSettings) -> Rows:
         pairs = zip(joined_texts(cells, columns), labels.encode(values, str(shots)), strict=True)
         examples = [(text, labels.names[code]) for text, code in pairs if text and code >= 0]
 
-    rows = _distinct(source, labels, pl.concat(parts), np.concatenate(codes), len(frame), examples, settings.seed)
+    votes = tally(whole, ballots, labels, source) if ballots else None
+    rows = _distinct(
+        source, labels, pl.concat(parts), np.concatenate(codes), len(frame), examples, votes, settings.seed
+    )
     if len(rows) < FEWEST_ROWS:
         raise StillroomError(
             f"{source} has {counted(len(rows), 'distinct text')}, and distilling takes at least {FEWEST_ROWS};"
             " a few hundred work better. Add rows, or check --text-column."
         )
     notice(f"{counted(len(rows), 'distinct text')}, {rows.labelled.sum():,} labelled; {len(labels)} labels.")
+    if settings.transfer:
+        frame, found = _read_beside(settings.transfer, columns)
+        fresh = unseen_texts(joined_texts(frame, found), rows, settings.seed)
+        notice(f"Read {counted(len(fresh), 'further text')} from {settings.transfer}.")
+        rows = replace(rows, transfer=fresh)
     return rows
+
+
+def unseen_texts(texts: Sequence[str], rows: Rows, seed: int) -> list[str]:
+    """The distinct texts that `rows` lacks, in a seeded order. So a held-out row never trains by another way in."""
+    known = text_hashes(["", *rows.texts, *rows.transfer, *(text for text, _ in rows.examples)], seed)
+    hashes, first = np.unique(text_hashes(texts, seed), return_index=True)
+    return [texts[index] for index in first[~np.isin(hashes, known)]]
 
 
 def _distinct(
@@ -105,6 +137,7 @@ def _distinct(
     codes: np.ndarray,
     table_rows: int,
     examples: list[tuple[str, str]],
+    table_votes: np.ndarray | None,
     seed: int,
 ) -> Rows:
     texts = joined_texts(cells, cells.columns)
@@ -133,7 +166,27 @@ def _distinct(
     disputed = {row: given for row, given in votes.items() if len(set(given)) > 1}
     positions = np.where(kept < table_rows, kept + 1, 0)
     lots, texts = hashes[kept] % 2**32 / 2**32, [texts[row] for row in kept]
-    return Rows(source, labels, texts, cells[kept], positions, lots, in_table, truth, disputed, examples)
+
+    tallied = None
+    if table_votes is not None:
+        tallied = np.zeros((len(kept), len(labels)))
+        np.add.at(tallied, group[usable < table_rows], table_votes[usable[usable < table_rows]])
+        tallied[list(annotated)] = 0
+    return Rows(source, labels, texts, cells[kept], positions, lots, in_table, truth, disputed, examples, tallied)
+
+
+def _read_beside(path: Path, columns: tuple[str, ...]) -> tuple[pl.DataFrame, tuple[str, ...]]:
+    """A second table, and its text columns."""
+    try:
+        frame = read_table(path, TableOptions(), expected=columns)
+        return frame, choose_text_columns(frame, TableOptions(), str(path), columns)
+    except StillroomError as error:
+        if "--" not in str(error):
+            raise
+        raise StillroomError(
+            f"{error} Those flags reach only the main table, so save {path} with a header that has"
+            f" {', '.join(columns)} instead."
+        ) from error
 
 
 def _read_labelled(
@@ -141,16 +194,7 @@ def _read_labelled(
 ) -> tuple[pl.DataFrame, list[str | None]]:
     """A second table's texts, under the main table's column names, and its labels."""
     options, name = TableOptions(), str(path)
-    try:
-        frame = read_table(path, options, expected=columns)
-    except StillroomError as error:
-        if "--" not in str(error):
-            raise
-        raise StillroomError(
-            f"{error} Those flags reach only the main table, so save {path} with the header"
-            f" {', '.join(columns)}, label instead."
-        ) from error
-    found = choose_text_columns(frame, options, name, columns)
+    frame, found = _read_beside(path, columns)
     if label_column in frame.columns and label_column not in found:
         options = replace(options, label_column=label_column)
     column = choose_label_column(frame, options, name, found, known)

@@ -6,8 +6,11 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from stillroom.core.errors import StillroomError
 from stillroom.core.settings import Checked, above, within
 from stillroom.core.tables.options import TableOptions
+
+PROMPTED_MODEL = "google/flan-t5-base"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +26,29 @@ class PromptSettings(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RemoteSettings(Checked):
+    concurrency: int = within(0, 1025, default=8)
+    """Calls to --endpoint under way at once."""
+    timeout: float = above(0, default=120.0)
+    """Seconds to wait for a reply before trying again."""
+    max_tokens: int | None = above(0, default=None)
+    """The longest reply. If unset, enough for a label; a model that thinks first needs a thousand or more."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class LoraSettings(Checked):
     rank: int = above(0, default=16)
-    """The rank of the student's adapters."""
+    """The rank of the adapters."""
+    start: Literal["teacher", "random"] = "teacher"
+    """Which adapters the student starts from, when the Laplace teacher is the same model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirichletSettings(Checked):
+    form: Literal["matched", "reverse-kl", "softplus", "fixed", "learned"] = "matched"
+    """How the Dirichlet head is built and trained. The last three are those of arXiv 2507.18366."""
+    precision: float = above(0, default=10.0)
+    """The precision of the fixed form, and where that of the learned form starts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +71,27 @@ class DistillSettings(TableOptions, Checked):
     """What the teacher should decide about each text, such as "Is this comment spam?"."""
     annotations: tuple[Path, ...] = ()
     """A filled-in to_label.xlsx, or any table of texts and their true labels. Repeat it for several."""
-    teacher: Literal["auto", "prompts", "labels"] = "auto"
-    """What the student learns from. auto is labels if they cover the table, and prompts otherwise."""
-    teacher_model: str = "google/flan-t5-base"
-    """The causal or sequence-to-sequence model that answers the prompts: a Hugging Face id or a folder."""
+    teacher: Literal["auto", "prompts", "laplace", "votes", "labels"] = "auto"
+    """What the student learns from. auto is laplace if the labels are plenty or beat the prompts, else prompts."""
+    teacher_model: str | None = None
+    """A Hugging Face id, a folder, or a model at --endpoint. If unset, google/flan-t5-base answers the prompts, and
+    laplace fine-tunes the student's model."""
+    endpoint: str | None = None
+    """An OpenAI-compatible server to put the prompts to, such as http://localhost:8080/v1. Its key is read from
+    OPENAI_API_KEY."""
+    votes: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = ()
+    """The columns of raters' labels or of counts; * stands for anything. If unset, those named like votes_<label> or
+    rater_1."""
     teacher_rows: int | None = above(9, default=None)
-    """How many rows the teacher answers. If unset, as many as take about a quarter of an hour on two cores."""
+    """How many rows the teacher answers. If unset, about a quarter of an hour's worth on two cores; 2,000 at an
+    endpoint."""
+    transfer: Path | None = None
+    """A table of further texts, with no labels, for the teacher to answer and the student to train on."""
+    perturbations: int | None = above(-1, default=None)
+    """How many garbled training rows the teacher also answers. If unset, none for prompts, and up to 1,500 for
+    laplace."""
     student: str = "intfloat/e5-small-v2"
-    """The encoder to train: a Hugging Face id or a folder."""
+    """The encoder or causal model to train: a Hugging Face id or a folder."""
     head: Literal["dirichlet", "softmax"] = "dirichlet"
     """dirichlet also learns how much the teacher's members disagree, and reports that as epistemic."""
     max_error: float = within(0, 1, default=0.05)
@@ -71,9 +107,22 @@ class DistillSettings(TableOptions, Checked):
     trust_remote_code: bool = False
     """Allow a model to run code of its own."""
     prompts: PromptSettings = field(default_factory=PromptSettings)
+    remote: RemoteSettings = field(default_factory=RemoteSettings)
     lora: LoraSettings = field(default_factory=LoraSettings)
+    dirichlet: DirichletSettings = field(default_factory=DirichletSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
     def __post_init__(self) -> None:
         TableOptions.__post_init__(self)
         Checked.__post_init__(self)
+
+        voting = self.teacher == "votes" or bool(self.votes)
+        for flag, given, fits in (
+            ("--endpoint", self.endpoint, self.teacher in ("auto", "prompts") and not voting),
+            ("--votes", self.votes, self.teacher in ("auto", "votes")),
+            ("--transfer", self.transfer, self.teacher != "labels" and not voting),
+            ("--perturbations", self.perturbations, self.teacher != "labels" and not voting),
+        ):
+            if given and not fits:
+                teacher = "votes" if self.teacher == "auto" else self.teacher
+                raise StillroomError(f"The {teacher} teacher cannot use {flag}. Drop it, or choose another --teacher.")

@@ -18,8 +18,8 @@ from stillroom.distillation.export.network import export_network, save_graph, sa
 from stillroom.distillation.export.quantization import quantize
 from stillroom.distillation.export.trust import add_trust
 from stillroom.distillation.learning import Learner, Trained
+from stillroom.distillation.lesson import Lesson, targets_for
 from stillroom.distillation.roles import Roles
-from stillroom.distillation.teaching import Lesson, targets_for
 from stillroom.inference.abstention import Certificate
 from stillroom.inference.calibration import fit_temperature
 from stillroom.inference.certification import Evidence, alike, certify
@@ -61,28 +61,28 @@ def calibration_rows(roles: Roles, labelled: np.ndarray) -> np.ndarray:
     return labelled[roles.tuning] | (not roles.against_labels)
 
 
-def ship(trained: Trained, learner: Learner, lesson: Lesson, roles: Roles, folder: Path) -> Shipped:
+def ship(trained: Trained, learner: Learner, lesson: Lesson, folder: Path) -> Shipped:
     rows, settings, classes = learner.rows, learner.settings, len(learner.rows.labels)
-    scratch = folder / "scratch"
+    roles, pad_id, scratch = lesson.roles, trained.student.pad_id, folder / "scratch"
     scratch.mkdir()
 
     def run(graph: onnx.ModelProto, path: Path, int8: bool) -> Runtime:
         save_graph(graph, path)
-        return Runtime(path, learner.pad_id, int8)
+        return Runtime(path, pad_id, int8)
 
     notice("Writing the student as ONNX.")
     graph = export_network(trained.student)
-    certifying, before_int8 = learner.tokens(roles.certifying), None
+    certifying, before_int8 = learner.tokens_at(roles.certifying), None
     if settings.int8:
         before_int8 = _timed(run(graph, scratch / "float.onnx", int8=False), certifying, scratch / "float.onnx")
-        quantize(graph, learner.tokens(roles.training[:SCALE_ROWS]), learner.pad_id, scratch / "ranges.onnx")
+        quantize(graph, learner.tokens_at(roles.training[:SCALE_ROWS]), pad_id, scratch / "ranges.onnx")
 
     notice("Calibrating and certifying it.")
     network = run(graph, scratch / "network.onnx", settings.int8)
     sample = np.sort(roles.training)[: max(NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS * classes)]
-    held_out = network.run(learner.tokens(np.r_[roles.tuning, roles.reference]))
+    held_out = network.run(learner.tokens_at(np.r_[roles.tuning, roles.reference]))
     novelty = fit_novelty(
-        network.run(learner.tokens(sample)), targets_for(sample, rows, lesson).mean.argmax(1), held_out
+        network.run(learner.tokens_at(sample)), targets_for(sample, rows, lesson).mean.argmax(1), held_out
     )
 
     judged = calibration_rows(roles, rows.labelled)
@@ -116,10 +116,10 @@ def ship(trained: Trained, learner: Learner, lesson: Lesson, roles: Roles, folde
         ),
         candidate_threshold=candidate_threshold(shipped, truth, settings.max_error),
         novelty_rows=len(tuning),
-        pad_id=learner.pad_id,
+        pad_id=pad_id,
         int8=settings.int8,
         student=_public_name(settings.student),
-        teacher=_public_name(lesson.name) if lesson.opinions else lesson.name,
+        teacher=_public_name(lesson.name),
         versions={name: version(name) for name in ("stillroom", "torch", "transformers", "onnxruntime")},
     )
 
@@ -147,4 +147,4 @@ def _timed(runtime: Runtime, tokens: list[list[int]], graph: Path) -> Pass:
 
 def _public_name(model: str) -> str:
     """A Hub id as it is, and a local folder without the path to it, because the model folder gets shared."""
-    return Path(model).resolve().name if Path(model).is_dir() else model
+    return Path(model).resolve().name if Path(model).is_dir() or Path(model).is_absolute() else model

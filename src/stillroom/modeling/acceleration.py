@@ -29,18 +29,32 @@ class _PackedLinear:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight.T.contiguous().to(self.dtype), TYPICAL_ROWS)
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        return _Product.apply(inputs.to(self.dtype), self)
+        return _Product.apply(inputs.to(self.dtype), self, True)
 
 
 class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: torch.Tensor, layer: _PackedLinear) -> torch.Tensor:
-        ctx.layer = layer
-        return torch.ops.mkldnn._linear_pointwise(inputs, layer.packed, layer.bias, "none", [], "")
+    """With the rules that backpropagation and a batch of Jacobian-vector products need."""
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return torch.ops.mkldnn._linear_pointwise(gradient, ctx.layer.packed_transpose, None, "none", [], ""), None
+    def forward(inputs: torch.Tensor, layer: _PackedLinear, biased: bool) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, layer.packed, layer.bias if biased else None, "none", [], "")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        ctx.layer = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        transpose = ctx.layer.packed_transpose
+        return torch.ops.mkldnn._linear_pointwise(gradient, transpose, None, "none", [], ""), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> torch.Tensor:
+        return _Product.apply(tangents[0], ctx.layer, False)
+
+    @staticmethod
+    def vmap(info: Any, dimensions: Any, *arguments: Any) -> tuple[torch.Tensor, int]:
+        return _Product.apply(arguments[0].movedim(dimensions[0], 0), *arguments[1:]), 0
 
 
 def accelerate(model: torch.nn.Module, dtype: torch.dtype) -> list[torch.nn.Module]:

@@ -3,18 +3,25 @@
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
+from transformers.pytorch_utils import Conv1D
 
 
 def add_adapters(model: torch.nn.Module, rank: int, frozen_blocks: int) -> None:
     """Freeze `model`, and adapt every linear layer of its blocks but the first `frozen_blocks`."""
-    depth = model.config.num_hidden_layers  # type: ignore[union-attr]
+    depth = model.config.get_text_config().num_hidden_layers  # type: ignore[union-attr,operator]
     stacks = [part for part in model.modules() if isinstance(part, torch.nn.ModuleList) and len(part) == depth]
     # A model whose blocks share their weights, such as ALBERT, has no such list, and is adapted throughout.
     adapted = set((stacks[0][frozen_blocks:] if stacks else model).modules())
-    names = [name for name, part in model.named_modules() if part in adapted and isinstance(part, torch.nn.Linear)]
+    layers = {
+        name: part
+        for name, part in model.named_modules()
+        if part in adapted and isinstance(part, torch.nn.Linear | Conv1D)
+    }
+    transposed = any(isinstance(part, Conv1D) for part in layers.values())  # GPT-2's name for a linear layer.
 
     model.requires_grad_(False)
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=names), model)
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=list(layers), fan_in_fan_out=transposed)
+    inject_adapter_in_model(config, model)
 
 
 def merge_adapters(model: torch.nn.Module) -> None:

@@ -41,6 +41,12 @@ class Pretrained:
         return "causal" if causal and (not masked or getattr(self.config, "is_decoder", False)) else "encoder"
 
     @property
+    def predicts_words(self) -> bool:
+        """Whether it was saved as a language model. One trained to embed sentences is saved without that head."""
+        heads = ("ForMaskedLM", "ForPreTraining")
+        return self.kind != "encoder" or any(name.endswith(heads) for name in self.config.architectures or ())
+
+    @property
     def context(self) -> int:
         """The most tokens that the model reads at once."""
         positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)

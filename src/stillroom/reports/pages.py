@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from stillroom.core.metrics import Scored
-from stillroom.reports.plots import MOST_CLASSES_DRAWN, confusion_plot, reliability_plot, risk_plot
+from stillroom.reports.plots import MOST_CLASSES_DRAWN, confusion_plot, epistemic_plot, reliability_plot, risk_plot
 
 Values = Mapping[str, Any]
 
@@ -14,7 +14,8 @@ Values = Mapping[str, Any]
 def distillation_page(model: Values, metrics: Values, scored: Mapping[str, Scored], **context: Any) -> str:
     truth = "True label" if metrics["certificate"]["against"] == "labels" else "Teacher's answer"
     plots = _plots(scored, metrics["student"], model["labels"].values, metrics["certificate"]["max_error"], truth)
-    return _render("distillation.html", model=model, plots=plots, **metrics, **context)
+    scatter = context["disagreement"] and epistemic_plot(*context["disagreement"])
+    return _render("distillation.html", model=model, plots=plots, scatter=scatter, **metrics, **context)
 
 
 def evaluation_page(figures: Values, scored: Scored, labels: Sequence[str], max_error: float, **context: Any) -> str:

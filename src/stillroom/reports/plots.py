@@ -15,6 +15,7 @@ from stillroom.core.metrics import Scored, reliability, risk_curve
 
 COLOURS = {"student": "#0b6e99", "control": "#8a8f98", "teacher": "#d9730d"}
 MOST_CLASSES_DRAWN = 15
+MOST_POINTS, FEWEST_NATS = 1000, 1e-4
 
 
 def reliability_plot(systems: Mapping[str, Scored]) -> str:
@@ -69,6 +70,20 @@ def confusion_plot(scored: Scored, labels: Sequence[str], truth_name: str) -> st
     axes.set_yticks(np.arange(len(drawn)) + 0.5, names, parse_math=False)
     axes.set(xlabel="Predicted", ylabel=truth_name)
     axes.invert_yaxis()
+    return _image(axes)
+
+
+def epistemic_plot(teacher: np.ndarray, student: np.ndarray) -> str:
+    axes = Figure(figsize=(4.4, 3.9), layout="constrained").subplots()
+    drawn = [values[:MOST_POINTS].clip(min=FEWEST_NATS) for values in (teacher, student)]
+    ends = 0.7 * np.min(drawn), 1.4 * np.max(drawn)
+    axes.scatter(drawn[0], drawn[1], 10, COLOURS["student"], alpha=0.45, linewidths=0)
+    axes.plot(ends, ends, color="black", linewidth=0.8, linestyle=":")
+    axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
+    axes.set(xlabel="Teacher's epistemic, nats", ylabel="Student's epistemic, nats")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
     return _image(axes)
 
 

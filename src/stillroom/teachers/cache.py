@@ -19,23 +19,22 @@ def cache_file() -> Path:
     return Path(os.environ.get("STILLROOM_CACHE") or user_cache_path("stillroom")).expanduser() / "answers.sqlite"
 
 
-def recall(keys: Sequence[str]) -> list[tuple[np.ndarray, float] | None]:
+def recall(keys: Sequence[str], file: Path | None = None) -> list[tuple[np.ndarray, float] | None]:
     """For each key, the answer and the seconds that it took, or None."""
-    with _connection() as database:
+    with _connection(file or cache_file()) as database:
         rows = [database.execute("SELECT answer, seconds FROM answers WHERE key = ?", [key]).fetchone() for key in keys]
     return [row and (np.frombuffer(row[0], dtype="<f4"), row[1]) for row in rows]
 
 
-def remember(keys: Sequence[str], answers: np.ndarray, seconds: float) -> None:
+def remember(keys: Sequence[str], answers: np.ndarray, seconds: float, file: Path | None = None) -> None:
     """Store answers that took `seconds` each."""
     rows = [(key, answer.astype("<f4").tobytes(), seconds) for key, answer in zip(keys, answers, strict=True)]
-    with _connection() as database:
+    with _connection(file or cache_file()) as database:
         database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", rows)
 
 
 @contextmanager
-def _connection() -> Iterator[sqlite3.Connection]:
-    path = cache_file()
+def _connection(path: Path) -> Iterator[sqlite3.Connection]:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     try:

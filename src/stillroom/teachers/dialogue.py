@@ -9,6 +9,7 @@ from stillroom.modeling.pretrained import Pretrained
 from stillroom.teachers.wording import Prompt
 
 CUE = "Answer:"
+PLACE = "\ue000"  # A private character, which stands for the text.
 FEWEST_TEXT_TOKENS = 16
 SLACK_TOKENS = 4  # A text can take a few more tokens inside a prompt than alone.
 
@@ -58,6 +59,12 @@ class Dialogue:
     def contexts(self, prompt: Prompt, texts: Sequence[str]) -> list[list[int]]:
         rendered = [self._rendered(prompt, text) for text in texts]
         return self.tokenizer(rendered, add_special_tokens=not self.chats)["input_ids"]
+
+    def frame(self, prompt: Prompt) -> tuple[list[int], list[int]]:
+        """The tokens before and after a text. A prompt that shows the text twice keeps only the first place."""
+        before, *after = self._rendered(prompt, PLACE).split(PLACE)
+        opening = self.tokenizer(before.rstrip(" "), add_special_tokens=not self.chats)["input_ids"]
+        return opening, self.tokenizer("".join(after), add_special_tokens=False)["input_ids"]
 
     def _rendered(self, prompt: Prompt, text: str) -> str:
         asked = self._defused(prompt.around(text))

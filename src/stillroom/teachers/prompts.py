@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
-from stillroom.core.hashing import fingerprint, text_hashes
+from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, progress
 from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.continuations import ContinuationScorer, shared_length
@@ -18,7 +18,7 @@ from stillroom.modeling.devices import Hardware
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.teachers import cache
 from stillroom.teachers.dialogue import Dialogue
-from stillroom.teachers.opinions import Opinions
+from stillroom.teachers.opinions import Opinions, choose_members
 from stillroom.teachers.wording import Prompt
 
 TEXT_TOKENS = 256
@@ -47,7 +47,7 @@ class PromptTeacher:
                 f"{model.name} is an encoder, so it cannot answer prompts. Give --teacher-model a causal or"
                 " sequence-to-sequence model, such as google/flan-t5-base."
             )
-        self.model, self.hardware, self.prompts = model, hardware, prompts
+        self.model, self.name, self.hardware, self.prompts = model, model.name, hardware, prompts
         self.dialogue = Dialogue(model, names, examples, TEXT_TOKENS)
         self.room = self.dialogue.room(prompts)
         self.identity = fingerprint(hub.revision(model.name), self.dialogue.continuations)
@@ -127,13 +127,3 @@ class PromptTeacher:
                     scores[rows, members], seconds[rows, members] = answers, each
                     advance(sum(map(len, contexts)))
                     start = time.perf_counter()
-
-
-def choose_members(texts: Sequence[str], members: int, per_row: int) -> np.ndarray:
-    """Which prompts each text gets, `[rows, members]`.
-
-    The draw depends on the text alone, and a larger `per_row` only adds to it, so new labels, new rows and a new seed
-    all find their answers in the cache.
-    """
-    draws = np.stack([text_hashes(texts, seed=-1 - member) for member in range(members)], axis=1)
-    return draws.argsort(1).argsort(1) < per_row

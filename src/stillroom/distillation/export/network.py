@@ -10,14 +10,14 @@ import torch
 from safetensors.torch import save_file
 
 from stillroom.core.errors import StillroomError
-from stillroom.distillation.students.encoder import EncoderStudent, Outputs
+from stillroom.distillation.students.networks import Outputs, Student
 
 OPSET = 23  # The first with a standard attention operator, which runs as one fused kernel.
 LARGEST_SINGLE_FILE = 1_900_000_000  # Protocol buffers stop at 2 GB.
 
 
 class _Graph(torch.nn.Module):
-    def __init__(self, student: EncoderStudent) -> None:
+    def __init__(self, student: Student) -> None:
         super().__init__()
         self.student = student
 
@@ -25,7 +25,7 @@ class _Graph(torch.nn.Module):
         return tuple(output for output in self.student(input_ids, attention_mask) if output is not None)
 
 
-def export_network(student: EncoderStudent) -> onnx.ModelProto:
+def export_network(student: Student) -> onnx.ModelProto:
     """The graph's outputs are the student's own, with no calibration yet. The adapters must have been merged."""
     mask = torch.ones(3, 7, dtype=torch.int64)
     mask[0, 5:] = 0
@@ -39,7 +39,7 @@ def export_network(student: EncoderStudent) -> onnx.ModelProto:
                 _Graph(student).eval(),
                 (5 * mask, mask),
                 input_names=["input_ids", "attention_mask"],
-                output_names=Outputs._fields[: -1 if student.precision is None else None],
+                output_names=Outputs._fields[: None if student.head.is_dirichlet else -1],
                 dynamic_shapes=(shape, shape),
                 opset_version=OPSET,
                 verbose=False,
@@ -66,7 +66,7 @@ def save_graph(graph: onnx.ModelProto, path: Path) -> None:
     onnx.save(emptied, path, save_as_external_data=True, location=f"{path.name}.data")
 
 
-def save_weights(student: EncoderStudent, folder: Path) -> None:
+def save_weights(student: Student, folder: Path) -> None:
     """The backbone as transformers saves it, and the heads beside it."""
     student.backbone.save_pretrained(folder)
     heads = {name: weight for name, weight in student.state_dict().items() if not name.startswith("backbone.")}

@@ -11,8 +11,8 @@ import torch
 from stillroom.core.batching import length_batches, padded
 from stillroom.core.progress import progress
 from stillroom.distillation.settings import TrainingSettings
-from stillroom.distillation.students.encoder import EncoderStudent, Outputs
-from stillroom.distillation.students.losses import Targets, student_loss
+from stillroom.distillation.students.losses import Targets
+from stillroom.distillation.students.networks import Outputs, Student
 from stillroom.inference.calibration import fit_temperature
 from stillroom.modeling.acceleration import accelerated
 from stillroom.modeling.devices import Hardware
@@ -32,7 +32,7 @@ def schedule_for(rows: int, settings: TrainingSettings) -> Schedule:
 
 
 def fit_student(
-    student: EncoderStudent,
+    student: Student,
     hardware: Hardware,
     training: tuple[Tokens, Targets],
     held_out: tuple[Tokens, Targets],
@@ -52,27 +52,25 @@ def fit_student(
     def loss_at(step: int) -> torch.Tensor:
         rows = batches(step // per_epoch)[step % per_epoch]
         outputs = _forward(student, hardware, [tokens[row] for row in rows])
-        return student_loss(outputs.logits, outputs.log_precision, targets[rows])
+        return student.head.loss(outputs.logits, outputs.log_precision, targets[rows])
 
     def held_out_loss() -> float:
         # Overconfidence alone is no reason to stop, because calibration will remove it.
         outputs = _run(student, hardware, held_out[0])
         temperature = fit_temperature(outputs.logits.numpy(), held_out[1].mean)
-        return student_loss(outputs.logits / temperature, None, held_out[1]).item()
+        return student.head.loss(outputs.logits / temperature, None, held_out[1]).item()
 
     with accelerated(student, hardware.dtype):
         return train(student.eval(), loss_at, held_out_loss, schedule_for(len(tokens), settings), checkpoint)
 
 
-def run_student(
-    student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows"
-) -> Outputs:
+def run_student(student: Student, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows") -> Outputs:
     with accelerated(student, hardware.dtype):
         return _run(student.eval(), hardware, tokens, title)
 
 
 @torch.no_grad()
-def _run(student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str | None = None) -> Outputs:
+def _run(student: Student, hardware: Hardware, tokens: Tokens, title: str | None = None) -> Outputs:
     batches = length_batches([len(row) for row in tokens], hardware.batch_tokens)
     parts = []
     with progress(title, sum(map(len, tokens))) as advance:
@@ -84,8 +82,8 @@ def _run(student: EncoderStudent, hardware: Hardware, tokens: Tokens, title: str
     return Outputs(*(torch.cat(part).cpu()[order] for part in zip(*parts, strict=True) if part[0] is not None))
 
 
-def _forward(student: EncoderStudent, hardware: Hardware, tokens: Tokens) -> Outputs:
-    ids, mask = padded(tokens, student.backbone.config.pad_token_id or 0)
+def _forward(student: Student, hardware: Hardware, tokens: Tokens) -> Outputs:
+    ids, mask = padded(tokens, student.pad_id)
     with hardware.autocast():
         return student(torch.as_tensor(ids, device=hardware.device), torch.as_tensor(mask, device=hardware.device))
 

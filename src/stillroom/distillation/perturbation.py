@@ -1,0 +1,29 @@
+"""Garbled copies of training rows. A student learns disagreement only where it sees some, as it does on these."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+DROPPED_SHARE = 0.3
+
+
+def perturbed(texts: Sequence[str], count: int, seed: int) -> list[str]:
+    """In turn: a text with words dropped, the start of one with the end of another, and one with words swapped in."""
+    random, made = np.random.default_rng(seed), []
+    for index in range(count):
+        text, other = texts[index % len(texts)], texts[int(random.integers(len(texts)))]
+        glue = " " if len(text.split()) > 1 else ""  # Chinese has no spaces, and is cut between characters.
+        words, others = (one.split() if glue else list(one) for one in (text, other))
+        hit = random.random(len(words)) < DROPPED_SHARE
+        hit[random.integers(len(words))] = True
+
+        if index % 3 == 0:
+            pieces = [word for word, dropped in zip(words, hit, strict=True) if not dropped]
+        elif index % 3 == 1:
+            pieces = words[: (len(words) + 1) // 2] + others[len(others) // 2 :]
+        else:
+            pieces = [
+                others[random.integers(len(others))] if swap else word for word, swap in zip(words, hit, strict=True)
+            ]
+        made.append(glue.join(pieces))
+    return made

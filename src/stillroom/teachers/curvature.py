@@ -1,0 +1,152 @@
+"""A Gaussian posterior over the trained linear layers of a classifier: the Laplace approximation, Kronecker-factored.
+
+A layer's curvature is taken as `G ⊗ A`: the second moments of the gradients at its outputs and of its inputs, with each
+token as a sample (KFAC-expand). Memory and time grow with a layer's width, not with its square or with the classes.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+
+FACTOR_RANK = 128
+EXACT_CLASSES = 3  # Up to here a backward pass for each class is affordable.
+LOG_PRIOR_RANGE = (-12.0, 20.0)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A symmetric matrix as its leading eigenvectors, and one eigenvalue for all other directions."""
+
+    vectors: torch.Tensor
+    values: torch.Tensor
+    """That shared eigenvalue, and then those of the vectors."""
+
+    @property
+    def multiplicities(self) -> torch.Tensor:
+        size, rank = self.vectors.shape
+        return torch.tensor([size - rank] + [1] * rank)
+
+
+@dataclass(frozen=True)
+class Block:
+    """One layer's posterior, whose precision is `outputs ⊗ inputs + prior · I`."""
+
+    outputs: Factor
+    inputs: Factor
+    prior: float
+
+    def colour(self, noise: torch.Tensor) -> torch.Tensor:
+        """Multiply matrices `[..., out, in]` by the root of the covariance, which makes standard normals into draws."""
+        left, right = self.outputs.vectors, self.inputs.vectors
+        scales = (torch.outer(self.outputs.values, self.inputs.values) + self.prior).rsqrt()
+        rest, by_left, by_right = scales[0, 0], scales[1:, :1], scales[:1, 1:]
+
+        # Scale all as if outside both spans, then correct within each span, and then where the two meet.
+        both = (scales[1:, 1:] - by_left - by_right + rest) * (left.T @ noise @ right)
+        result = rest * noise + left @ ((by_left - rest) * (left.T @ noise) + both @ right.T)
+        return result + ((by_right - rest) * (noise @ right)) @ right.T
+
+
+def fit_posterior(
+    model: torch.nn.Module, batches: Iterable[tuple[torch.Tensor, ...]], share: float, seed: int
+) -> dict[str, Block]:
+    """A block for each trained weight matrix, by name. `model(*batch)` gives logits, for `share` of the training rows.
+
+    Each block has its own prior precision, as adapters and a head differ in size by orders of magnitude.
+    """
+    random = torch.Generator().manual_seed(seed)
+    layers = {
+        f"{name}.weight": layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, torch.nn.Linear) and layer.weight.requires_grad
+    }
+    sketches = {
+        name: [_Sketch(size, random, layer.weight.device) for size in layer.weight.shape]
+        for name, layer in layers.items()
+    }
+
+    calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+
+    def record(name: str, layer: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        calls.append((name, inputs[0].detach(), output))
+
+    hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers.items()]
+    try:
+        for batch in batches:
+            calls.clear()
+            logits = model(*batch)
+            for probe in _probes(logits.detach().softmax(1), random):
+                outputs = [output for _, _, output in calls]
+                gradients = torch.autograd.grad(logits, outputs, probe, retain_graph=True, materialize_grads=True)
+                for (name, inputs, _), gradient in zip(calls, gradients, strict=True):
+                    counts = gradient.ne(0).any(-1)  # Padding does not, nor any token that cannot reach the logits.
+                    sketches[name][0].add(gradient[counts])
+                    sketches[name][1].add(inputs[counts])
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+    posterior = {}
+    for name, (outputs_sketch, inputs_sketch) in sketches.items():
+        factors = outputs_sketch.factor(1 / share), inputs_sketch.factor(1 / max(inputs_sketch.count, 1))
+        posterior[name] = Block(*factors, _likeliest_prior(*factors, layers[name].weight.square().sum().item()))
+    return posterior
+
+
+def _probes(probabilities: torch.Tensor, random: torch.Generator) -> torch.Tensor:
+    """Vectors whose outer products add up to the likelihood's Hessian `diag(p) − p pᵀ`: exactly, or on average.
+
+    Random signs, unlike a sampled label, let every row count, however sure the model is of it.
+    """
+    rows, classes = probabilities.shape
+    signs = 2.0 * torch.randint(2, (1, rows, classes), generator=random) - 1
+    scaled = probabilities.sqrt() * (torch.eye(classes)[:, None] if classes <= EXACT_CLASSES else signs).to(
+        probabilities
+    )
+    return scaled - probabilities * scaled.sum(2, keepdim=True)
+
+
+class _Sketch:
+    """`Σ x xᵀ` times a fixed thin matrix, from which Nyström's method recovers its leading part in one pass."""
+
+    def __init__(self, size: int, random: torch.Generator, device: torch.device) -> None:
+        self.basis = torch.linalg.qr(torch.randn(size, min(size, FACTOR_RANK), generator=random)).Q.to(device)
+        self.product, self.trace, self.count = torch.zeros_like(self.basis), self.basis.new_zeros(()), 0
+
+    def add(self, vectors: torch.Tensor) -> None:
+        self.product.addmm_(vectors.T, vectors @ self.basis)
+        self.trace += vectors.square().sum()
+        self.count += len(vectors)
+
+    def factor(self, scale: float) -> Factor:
+        basis, product = self.basis.cpu().double(), scale * self.product.cpu().double()
+        size, rank = basis.shape
+        inner = basis.T @ product
+        values, vectors = torch.linalg.eigh((inner + inner.T) / 2)
+        if size == rank:
+            return Factor(basis @ vectors, torch.cat([torch.zeros(1), values.clamp(min=0)]))
+
+        roots = torch.where(values > 1e-6 * values[-1].abs(), values.rsqrt(), 0)
+        vectors, singular, _ = torch.linalg.svd(product @ vectors * roots, full_matrices=False)
+        # What the sketch missed of the trace is spread over all directions.
+        missed = (scale * self.trace.item() - singular.square().sum()).clamp(min=0) / size
+        return Factor(vectors, missed + torch.cat([torch.zeros(1), singular.square()]))
+
+
+def _likeliest_prior(outputs: Factor, inputs: Factor, squared_norm: float) -> float:
+    """The marginal likelihood peaks where `prior · ‖θ‖²` equals the number of directions that the data decide."""
+    values = torch.outer(outputs.values, inputs.values).numpy()
+    counts = torch.outer(outputs.multiplicities, inputs.multiplicities).numpy()
+
+    def slope(log_prior: float) -> float:
+        return float((counts * values / (values + np.exp(log_prior))).sum() - np.exp(log_prior) * squared_norm)
+
+    low, high = LOG_PRIOR_RANGE
+    if slope(low) <= 0 or slope(high) >= 0:  # The layer reaches no logit, or never moved from zero.
+        return float(np.exp(high))
+    return float(np.exp(brentq(slope, low, high)))

@@ -1,0 +1,184 @@
+"""The prompt ensemble on a model behind an OpenAI-compatible server. Every reply is cached as soon as it arrives."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.hashing import fingerprint
+from stillroom.core.progress import counted, notice, progress, warn
+from stillroom.teachers import cache
+from stillroom.teachers.chat import Chat, Messages, NoLogProbs, Refused, Stopped
+from stillroom.teachers.opinions import Opinions, choose_members
+from stillroom.teachers.replies import LabelReader
+from stillroom.teachers.wording import Prompt
+
+INSTRUCTION = "Reply with exactly one of the labels, and nothing else."
+TEXT_CHARACTERS = 2000
+SAMPLES = 3  # For each prompt, where a server gives no log-probabilities.
+UNSEEN_VOTES = 0.25  # Shared between the labels, since a few samples cannot show that one is impossible.
+FEWEST_TO_GIVE_UP, MOST_UNUSABLE = 30, 0.8
+CHARACTERS_PER_TOKEN, TOKENS_PER_MESSAGE = 4, 5
+
+
+@dataclass(frozen=True)
+class _Call:
+    row: int
+    member: int
+    sample: int | None
+    messages: Messages
+    key: str
+
+
+@dataclass(frozen=True)
+class Bill:
+    calls: int
+    cached: int
+    tokens_in: int
+    tokens_out: int
+
+
+class EndpointTeacher:
+    """A cached answer is a number for each label. For a reply that named none it is one number: the token limit that
+    cut it off, so that it is asked again under a higher one, or else infinity.
+    """
+
+    def __init__(
+        self,
+        chat: Chat,
+        model: str,
+        names: Sequence[str],
+        prompts: Sequence[Prompt],
+        examples: Sequence[tuple[str, str]],
+        concurrency: int,
+        max_tokens: int | None,
+    ) -> None:
+        self.chat, self.name, self.prompts, self.examples = chat, model, prompts, examples
+        self.reader, self.concurrency = LabelReader(names), concurrency
+        self.max_tokens = max_tokens or 8 + max(len(name.encode()) for name in names)
+        self.identity = fingerprint(chat.url, model, names)
+        self._unusable = ""
+
+        (known,) = cache.recall([self.identity])
+        self.scored = None if known is None else bool(known[0][0])
+        """Whether the server gives log-probabilities; None until it has replied."""
+
+    def ask(self, texts: Sequence[str], per_row: int) -> tuple[Opinions, float]:
+        """Put `per_row` of the prompts to each text. Also gives the seconds a row took, when it was first asked."""
+        if cut := sum(len(text) > TEXT_CHARACTERS for text in texts):
+            notice(f"The teacher reads the first {TEXT_CHARACTERS:,} characters of {counted(cut, 'long text')}.")
+        try:
+            calls = self._make(self._calls(texts, per_row))
+        except NoLogProbs:
+            notice(f"The server gives no log-probabilities, so each prompt is sampled {SAMPLES} times.")
+            self._learn(scored=False)
+            calls = self._make(self._calls(texts, per_row))
+
+        answers = np.zeros((len(texts), len(self.prompts), len(self.reader.names)))
+        usable, seconds = np.zeros(answers.shape[:2]), 0.0
+        for call, stored in zip(calls, cache.recall([call.key for call in calls]), strict=True):
+            seconds += stored[1] if stored else 0.0
+            if stored and len(stored[0]) > 1:
+                answers[call.row, call.member] += stored[0]
+                usable[call.row, call.member] += 1
+
+        if lost := len(calls) - int(usable.sum()):
+            rows = counted(int((usable.sum(1) == 0).sum()), "row")
+            warn(f"{lost:,} of {len(calls):,} replies named no label and are left out; {rows} got no answer at all.")
+        if self.scored:
+            return Opinions(np.where(usable[..., None], answers, -np.log(answers.shape[2])), usable), seconds / len(
+                texts
+            )
+        # Between so few samples, disagreement is mostly chance. Pooled, they teach the mean alone.
+        votes = answers.sum(1) + (usable.sum(1, keepdims=True) > 0) * UNSEEN_VOTES / answers.shape[2]
+        return Opinions.of_counts(votes), seconds / len(texts)
+
+    def bill(self, texts: Sequence[str], per_row: int) -> Bill:
+        """What `ask` would still spend. The tokens are estimated, since the server's tokenizer is unknown."""
+        calls = self._calls(texts, per_row)
+        missing = self._outcomes(calls)[0]
+        sizes = [len(message["content"].encode()) for call in missing for message in call.messages]
+        tokens_in = sum(sizes) / CHARACTERS_PER_TOKEN + TOKENS_PER_MESSAGE * len(sizes)
+        return Bill(len(missing), len(calls) - len(missing), round(tokens_in), len(missing) * self.max_tokens)
+
+    def _calls(self, texts: Sequence[str], per_row: int) -> list[_Call]:
+        calls = []
+        for row, member in np.argwhere(choose_members(texts, len(self.prompts), per_row)):
+            messages = [{"role": "system", "content": INSTRUCTION}]
+            for text, name in [*self.examples, (texts[row], None)]:
+                messages.append({"role": "user", "content": self.prompts[member].around(text[:TEXT_CHARACTERS])})
+                messages += [{"role": "assistant", "content": name}] if name else []
+            for sample in range(1, 1 + SAMPLES) if self.scored is False else [None]:
+                calls.append(_Call(row, member, sample, messages, fingerprint(self.identity, messages, sample)))
+        return calls
+
+    def _outcomes(self, calls: list[_Call]) -> tuple[list[_Call], list[bool]]:
+        """The calls still to make, and whether each of the others named a label."""
+        missing, named = {}, []
+        for call, stored in zip(calls, cache.recall([call.key for call in calls]), strict=True):
+            if stored is None or (len(stored[0]) == 1 and stored[0][0] < self.max_tokens):
+                missing[call.key] = call
+            else:
+                named.append(len(stored[0]) > 1)
+        return list(missing.values()), named
+
+    def _make(self, calls: list[_Call]) -> list[_Call]:
+        missing, named = self._outcomes(calls)
+        notice(f"Teacher: {counted(len(missing), 'call')} to make; {len(named):,} in the cache.")
+        usable, done = sum(named), len(named)
+
+        self.chat.stop.clear()
+        with progress("Asking the teacher", len(missing)) as advance, ThreadPoolExecutor(self.concurrency) as pool:
+            try:
+                # The first call goes alone, to find the server's dialect, or a wrong key, at the price of one.
+                for part in (missing[:1], missing[1:]):
+                    for call in as_completed([pool.submit(self._call, call) for call in part]):
+                        usable, done = usable + call.result(), done + 1
+                        advance(1)
+                        if done >= FEWEST_TO_GIVE_UP:
+                            self._check(usable, done)
+            finally:  # The calls under way are paid for, so they finish and are stored.
+                self.chat.stop.set()
+                pool.shutdown(cancel_futures=True)
+        self._check(usable, done)
+        return calls
+
+    def _call(self, call: _Call) -> bool:
+        """Whether the reply named a label."""
+        start = time.perf_counter()
+        with suppress(Stopped):
+            try:
+                reply = self.chat.reply(self.name, call.messages, self.max_tokens, call.sample, bool(self.scored))
+            except Refused as refusal:
+                self._unusable = f" The server refused one: {refusal}."
+                return False
+            if reply.steps and self.scored is None:
+                self._learn(scored=True)
+
+            if (label := self.reader.named(reply)) is None:
+                answer = np.array([self.max_tokens if reply.cut_off else inf])
+                self._unusable = f' One was "{reply.text[:80]}"{", and was cut off there" * reply.cut_off}.'
+            else:
+                answer = (
+                    self.reader.log_probs(reply, label) if self.scored else np.arange(len(self.reader.names)) == label
+                )
+            cache.remember([call.key], answer[None], (time.perf_counter() - start) / self.concurrency)
+            return label is not None
+        return False
+
+    def _learn(self, scored: bool) -> None:
+        self.scored = scored
+        cache.remember([self.identity], np.array([[scored]]), 0.0)
+
+    def _check(self, usable: int, done: int) -> None:
+        if done - usable > MOST_UNUSABLE * done:
+            raise StillroomError(
+                f"{done - usable:,} of {done:,} replies from {self.name} named no label.{self._unusable} Show it the"
+                " form of an answer with --prompts.examples, or choose another --teacher-model. A model that thinks"
+                " before it answers needs room, such as --remote.max-tokens 2000."
+            )

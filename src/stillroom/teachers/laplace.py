@@ -1,0 +1,111 @@
+"""Laplace-LoRA (arXiv 2308.13111): members are draws of a fine-tuned model's weights, run through its linearisation.
+
+A draw's logits are `f + J δ`. One Jacobian-vector product gives `J δ` for all classes at once, and `f − J δ` is a
+second member for nothing.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.special import log_softmax
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from stillroom.core.batching import length_batches, padded
+from stillroom.core.hashing import fingerprint
+from stillroom.core.progress import progress
+from stillroom.modeling.acceleration import accelerated
+from stillroom.modeling.devices import Hardware
+from stillroom.teachers import cache
+from stillroom.teachers.curvature import Block, fit_posterior
+from stillroom.teachers.opinions import Opinions
+
+DRAWS = 8
+CURVATURE_ROWS = 3000
+
+Tokens = Sequence[Sequence[int]]
+
+
+class LaplaceTeacher:
+    """`model(input_ids, attention_mask)` gives logits, and was trained on the rows `training`, in a random order.
+
+    It runs in float32 on any hardware. Its answers fit only these weights, so they are kept in a file of the run's own.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        hardware: Hardware,
+        tokenize: Callable[[Sequence[str]], Tokens],
+        pad_id: int,
+        training: Sequence[str],
+        seed: int,
+        answers: Path,
+    ) -> None:
+        self.model, self.hardware, self.tokenize, self.pad_id = model.eval(), hardware, tokenize, pad_id
+        self.training, self.seed, self.answers = training, seed, answers
+        trained = [weight.detach().cpu().numpy() for weight in model.parameters() if weight.requires_grad]
+        self.identity = fingerprint(seed, *trained)
+
+    @cached_property
+    def draws(self) -> dict[str, torch.Tensor]:
+        sample = self.tokenize(self.training[:CURVATURE_ROWS])
+        batches = (batch for _, batch in self._batches(sample, self.hardware.batch_tokens, "Measuring the curvature"))
+        posterior = fit_posterior(self.model, batches, len(sample) / len(self.training), self.seed)
+        return {name: steps.to(self.hardware.device) for name, steps in draw(self.model, posterior, self.seed).items()}
+
+    def ask(self, texts: Sequence[str]) -> tuple[Opinions, float]:
+        """Also gives the seconds that a row took."""
+        tokens = self.tokenize(texts)
+        keys = [fingerprint(self.identity, row) for row in tokens]
+        if missing := [row for row, answer in enumerate(cache.recall(keys, self.answers)) if answer is None]:
+            self._answer([tokens[row] for row in missing], [keys[row] for row in missing])
+
+        answers, seconds = zip(*filter(None, cache.recall(keys, self.answers)), strict=True)
+        centre, shifts = np.split(np.stack(answers).reshape(len(texts), 1 + DRAWS, -1), [1], axis=1)
+        members = log_softmax(centre + np.concatenate([shifts, -shifts], axis=1), axis=2)
+        return Opinions(members, np.ones(members.shape[:2])), float(np.mean(seconds))
+
+    def _answer(self, tokens: Tokens, keys: list[str]) -> None:
+        with accelerated(self.model, torch.float32):
+            draws = self.draws
+            for rows, batch in self._batches(tokens, self.hardware.batch_tokens // 4, "Asking the teacher"):
+                start = time.perf_counter()
+                logits, shifts = linearised(self.model, draws, batch)
+                answers = torch.cat([logits[:, None], shifts], 1).cpu().numpy()
+                each = (time.perf_counter() - start) / len(rows)
+                cache.remember([keys[row] for row in rows], answers, each, self.answers)
+
+    def _batches(self, tokens: Tokens, size: int, title: str) -> Iterator[tuple[np.ndarray, tuple[torch.Tensor, ...]]]:
+        with progress(title, sum(map(len, tokens))) as advance:
+            for rows in length_batches([len(row) for row in tokens], size):
+                ids, mask = padded([tokens[row] for row in rows], self.pad_id)
+                yield rows, tuple(torch.as_tensor(part, device=self.hardware.device) for part in (ids, mask))
+                advance(mask.sum())
+
+
+def draw(model: torch.nn.Module, posterior: dict[str, Block], seed: int, count: int = DRAWS) -> dict[str, torch.Tensor]:
+    """Steps away from each trained weight, `[count, out, in]`."""
+    random = torch.Generator().manual_seed(seed + 1)  # The curvature's sketch has used `seed`.
+    return {
+        name: block.colour(torch.randn(count, *model.get_parameter(name).shape, generator=random).double()).float()
+        for name, block in posterior.items()
+    }
+
+
+@torch.no_grad()
+def linearised(
+    model: torch.nn.Module, steps: dict[str, torch.Tensor], batch: tuple[torch.Tensor, ...]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The logits `[rows, classes]`, computed once, and what each step adds to them, `[rows, steps, classes]`."""
+    weights = {name: model.get_parameter(name).detach() for name in steps}
+
+    def push(step: dict[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        return torch.func.jvp(lambda at: torch.func.functional_call(model, at, batch), (weights,), (step,))
+
+    with sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no forward derivative.
+        logits, shifts = torch.func.vmap(push)(steps)
+    return logits[0], shifts.transpose(0, 1)
