@@ -82,9 +82,7 @@ def main():
             lesson = teach(start, *plan_teaching(start), Path(scratch))
             held_out = lesson.roles.certifying[lesson.answered(lesson.roles.certifying)]
             teacher = lesson.on(held_out)
-            print(
-                f"{name}: {len(lesson.roles.certifying)} held-out rows, {len(held_out)} of them with the teacher's answer"
-            )
+            print(f"{name}: {len(lesson.roles.certifying)} held-out rows, {len(held_out)} with a teacher's answer")
             show(
                 "teacher",
                 scores(teacher.mean(), held_out, start.rows, lesson) | {"mean epistemic": np.mean(teacher.epistemic())},
