@@ -61,6 +61,7 @@ CASES = {
     "youtube-300": Case("youtube_spam", 300),
     "youtube-300-labels": Case("youtube_spam", 300, {"teacher": "labels"}),
     "clinc150": Case("clinc150", ALL, unfamiliar="clinc150/oos.csv"),
+    "clinc150-labels": Case("clinc150", ALL, {"teacher": "labels"}, unfamiliar="clinc150/oos.csv"),
     "banking77": Case("banking77", ALL, also=("control",)),
     "banking77-skewed": Case("banking77", 2000, also=("control",), skewed=True),
     "trec": Case("trec", ALL, also=("control",)),

@@ -13,16 +13,15 @@ import tiny
 
 def probabilities(question):
     """What the mock believes: mostly the right topic, to a degree that depends on the wording."""
-    random = np.random.default_rng(zlib.crc32(question.encode()))
-    return random.dirichlet([12 if label == tiny.topic_of(question) else 1 for label in tiny.TOPICS])
+    random = np.random.default_rng(zlib.crc32(question.rpartition("\n\n")[2].encode()))
+    return random.dirichlet([12 if set(words) & set(question.split()) else 1 for words in tiny.TOPICS.values()])
 
 
 def completion(request, text=None, finish="stop"):
     believed, labels = probabilities(request["messages"][-1]["content"]), list(tiny.TOPICS)
     chosen = believed.argmax()
     if request.get("temperature", 1):
-        seed = [request.get("seed", 0), zlib.crc32(json.dumps(request["messages"]).encode())]
-        chosen = np.random.default_rng(seed).choice(3, p=believed)
+        chosen = np.random.default_rng(request.get("seed", 0)).choice(3, p=believed)
 
     firsts = [{"token": label.split()[0], "logprob": np.log(p)} for label, p in zip(labels, believed, strict=True)]
     steps = [firsts[chosen] | {"top_logprobs": firsts}]

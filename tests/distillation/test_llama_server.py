@@ -54,9 +54,10 @@ def test_the_probabilities_through_the_server_are_those_of_the_model_itself(serv
     found = EndpointTeacher(Chat(url, 120), "smollm2", LABELS, [prompt], SHOTS, 2, None).ask(texts, 1)[0].mean()
 
     for text, probabilities in zip(texts, found, strict=True):
-        turns = [{"role": "system", "content": INSTRUCTION}]
+        turns = []
         for asked, label in [*SHOTS, (text, "")]:
             turns += [{"role": "user", "content": prompt.around(asked)}, {"role": "assistant", "content": label}]
+        turns[0]["content"] = f"{INSTRUCTION}\n\n{turns[0]['content']}"
         context = tokenizer.apply_chat_template(turns[:-1], add_generation_prompt=True)["input_ids"]
         expected = softmax(score_reference(model, context, tokenizer(LABELS)["input_ids"]))
         np.testing.assert_allclose(probabilities, expected, atol=0.05)

@@ -62,11 +62,12 @@ def unreliable(request, number):
         (200, b'{"choices": [{"mess', {}),
         (200, b"<html>Bad gateway</html>", {"Content-Type": "text/html"}),
         (200, {"choices": []}, {}),
+        completion(request, "", "abort"),
         completion(request | {"logprobs": False}),
         None,
     ]
     draw = zlib.crc32(str(number).encode())
-    return ways[draw // 3 % len(ways)] if number > 1 and draw % 3 == 0 else completion(request)
+    return ways[draw // 3 % len(ways)] if draw % 3 == 0 else completion(request)
 
 
 def test_failing_calls_and_a_kill_midway_leave_the_opinions_of_a_clean_run(server, tmp_path, monkeypatch):
@@ -122,8 +123,8 @@ def test_nothing_is_sent_before_retry_after_has_passed(server, header):
         (error(429, "insufficient_quota"), "out of credit", 1),
         (error(429, "later", Retry_After=7200), "pause of 2.0 h", 1),
         (error(429, "slow down"), "Lower --remote.concurrency", 12),
-        (error(500, "echo: Bearer sk-not-to-be-seen"), "keeps failing", 12),
-        ((200, {"choices": None}, {}), "malformed", 12),
+        (error(500, "echo: Bearer sk-not-to-be-seen"), "keeps failing", 15),
+        ((200, {"choices": None}, {}), "malformed", 15),
     ],
 )
 def test_a_lasting_failure_ends_in_one_message_without_the_key(server, answer, message, calls):
@@ -192,7 +193,7 @@ def test_a_server_without_log_probabilities_is_sampled_and_teaches_the_mean(serv
     assert np.abs(opinions.mean() - BELIEFS.mean(1)).mean() < 0.08
     assert opinions.mean().min() > 0
     assert np.isnan(opinions.epistemic()).all()
-    assert len(server.requests) == 181 + refuses
+    assert len(server.requests) == 180 + (2 if refuses else 3)
     assert teacher(server.url).bill(TEXTS, 3).calls == 0
 
 
@@ -229,3 +230,23 @@ def test_a_servers_only_model_needs_no_name(server):
         Chat(server.url, 5).only_model()
     with pytest.raises(StillroomError, match="not a web address"):
         Chat("localhost:8080", 5)
+
+
+def test_a_question_that_always_fails_is_left_out_and_a_server_that_refuses_everything_stops_the_run(server, capsys):
+    def behave(request, number):
+        return error(500, "bad UTF-8") if TEXTS[9] in request["messages"][-1]["content"] else completion(request)
+
+    server.behave = behave
+    for _ in range(2):
+        assert ask(server.url).answered.tolist() == [row != 9 for row in range(20)]
+        assert "bad UTF-8" in capsys.readouterr().err
+
+    server.behave = lambda request, number: error(400, "Your balance is too low")
+    with pytest.raises(StillroomError, match="balance is too low"):
+        teacher(server.url).ask([*TEXTS, *tiny.table(20, seed=1)["text"]], 3)
+
+
+def test_a_reply_that_echoes_the_key_is_quoted_without_it(server):
+    server.behave = lambda request, number: completion(request, "Invalid key sk-not-to-be-seen")
+    with pytest.raises(StillroomError, match=r"Invalid key \[the key\]"):
+        ask(server.url)

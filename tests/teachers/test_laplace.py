@@ -90,7 +90,7 @@ def plain_network(classes):
     torch.manual_seed(0)
     shapes = [(12, 2), (2, 10), (10, classes)]
     first, second, head = (torch.nn.Linear(*shape, bias=False) for shape in shapes)
-    return torch.nn.Sequential(first, second, torch.nn.Tanh(), head), 3 * torch.randn(600, 12)
+    return torch.nn.Sequential(first, second, torch.nn.Tanh(), head), 3 * torch.randn(laplace.CURVATURE_ROWS, 12)
 
 
 def test_the_variance_and_the_prior_agree_with_laplace_torch():
@@ -163,3 +163,19 @@ def test_a_rows_opinions_ignore_its_batch_and_are_kept_for_a_resumed_run(tmp_pat
     np.testing.assert_allclose(together.log_probs[5:6], alone.log_probs, atol=1e-3)
     np.testing.assert_array_equal(teacher("a").ask(texts)[0].log_probs, together.log_probs)
     assert (together.epistemic() > 0).all()
+
+
+def test_draws_too_wide_for_the_held_out_labels_are_narrowed_and_keep_the_models_answers(tmp_path):
+    model, texts = adapted("bert"), [" ".join(map(str, row)) for row in TOKENS]
+    model.student.classes.weight.data *= 10
+    truth = model(*batch(TOKENS)).argmax(1).numpy()
+    tokens = dict(zip(texts, TOKENS, strict=True))
+    arguments = model, choose_hardware("cpu"), lambda some: [tokens[text] for text in some], 0, texts[:4], 0
+    teacher = LaplaceTeacher(*arguments, tmp_path / "answers")
+
+    wide = teacher.ask(texts)[0]
+    teacher.narrow(texts, truth)
+    narrow = teacher.ask(texts)[0]
+
+    assert (wide.mean().argmax(1) == truth).mean() < (narrow.mean().argmax(1) == truth).mean() == 1
+    assert 0 < narrow.epistemic().mean() < wide.epistemic().mean() / 3

@@ -10,7 +10,11 @@ NAMES = ["card", "card_arrival", "card lost", "Spam", "not spam", "answered"]
 
 def read(names, text, *steps):
     """Each step is its chosen token, and the probability of every listed one."""
-    made = [Step(token, np.log(top[token]), [(t, np.log(p)) for t, p in top.items()]) for token, top in steps]
+
+    def raw(token):
+        return token.encode(errors="surrogateescape")
+
+    made = [Step(raw(token), np.log(top[token]), [(raw(t), np.log(p)) for t, p in top.items()]) for token, top in steps]
     reader, reply = LabelReader(names), Reply(text, made)
     return np.exp(reader.log_probs(reply, reader.named(reply)))
 
@@ -25,7 +29,11 @@ def read(names, text, *steps):
         ("Not spam\n\nBecause it is polite.", "not spam"),
         ("spam, since it sells pills", "Spam"),
         ("<think>card? no</think>\n\nanswered", "answered"),
+        ("Card, cardboard or not.", "card"),
         ("", None),
+        ('"spam" or "not spam"', None),
+        ("**Spam** is wrong here; it is card.", None),
+        ("Spam: 10%\nNot spam: 90%", None),
         ("cardigan", None),
         ("card's fine", None),
         ("spam or not spam", None),
@@ -72,3 +80,19 @@ def test_of_many_labels_the_unlisted_get_a_share_above_zero_and_below_every_list
     np.testing.assert_allclose(found[:20] / found[0], true[:20] / true[0])
     assert 0 < found[20:].min() <= found[20:].max() < found[19]
     assert found[20:].sum() <= true[20:].sum() + 1e-6
+
+
+def test_a_token_that_is_part_of_a_character_counts_for_its_label():
+    part = "負".encode()[:2].decode(errors="surrogateescape")
+
+    np.testing.assert_allclose(read(["正面", "負面"], "正面", ("正", {"正": 0.55, part: 0.45})), [0.55, 0.45])
+
+
+def test_a_label_inside_the_end_token_is_not_mistaken_for_the_answer():
+    steps = ("return", {"return": 0.55, "keep": 0.45}), ("<|return|>", {"<|return|>": 1.0})
+
+    np.testing.assert_allclose(read(["return", "keep"], "return", *steps), [0.55, 0.45])
+
+
+def test_a_longer_label_is_not_ruled_out_by_an_ending_that_the_server_does_not_show():
+    np.testing.assert_allclose(read(["refund", "refund status"], "refund", ("refund", {"refund": 1.0})), [0.95, 0.05])

@@ -29,6 +29,7 @@ def votes(source, **settings):
         ({"big_p_no": [1, 0, 0], "big_p_yes": [0.5, 1, 0], "p_no": ["1", "0", ""], "p_yes": ["0,5", "1", ""]}, {}),
         ({"rater_1": ["no", "yes", None], "Rater 2": ["NO ", None, ""], "rater_3": ["yes", "yes", None]}, {}),
         ({"votes": [["no", "yes", "no"], ["yes", None, "yes"], []]}, {}),
+        ({"votes": ["['no', 'yes', 'no']", "['yes', None, 'yes']", "[]"]}, {}),
         ({"m_a": ["no", "yes", ""], "m_b": ["no", "yes", ""], "judge": ["yes", "", ""]}, {"votes": ["M_*", "judge"]}),
         ({"no": [2, 0, 0], "yes": [1, 2, 0]}, {"votes": ["no", "yes"], "labels": ["no", "yes"]}),
         ({"n_no": [2, 0, 0], "n_yes": [1, 2, 0]}, {"votes": ["n_*"]}),
@@ -68,6 +69,12 @@ def test_votes_set_the_target_where_there_are_any_and_the_label_elsewhere():
         ({"votes_no": ["1,000", "1", "1"], "votes_yes": [1, 2, 0]}, {}, '"1,000"'),
         ({"votes_no": [2, 1, 0], "votes_maybe": [1, 2, 0]}, {"labels": ["no", "yes"]}, 'votes for "maybe"'),
         ({"rater_1": ["no", "yse", "no"]}, {"labels": ["no", "yes"]}, '"yse" in the column "rater_1", data row 2'),
+        ({"votes": [[3, 0], [1, 2], [0, 3]]}, {}, "counts or labels"),
+        ({"label_0": [1, 0, 1], "label_1": [0, 1, 0]}, {"labels": ["0", "1"]}, "counts or labels"),
+        ({"votes": ["no;yes", "no", "yes"]}, {}, 'holds "no;yes"'),
+        ({"rater_1": ["no", "NA", "yes"]}, {}, 'holds "na"'),
+        ({"rater_1": ["no", "no", "yes"], "helpful_votes": [40, 1, 0]}, {}, "shares no label"),
+        ({"label_1": ["no", "no", "yes"], "annotator_1": ["w1", "w2", "w1"]}, {}, "shares no label"),
         ({"a": [1, 2, 1], "b": [2, 2, 1]}, {"votes": ["a", "b"]}, "counts or labels"),
         ({"rater_1": ["no", "yes", "no"]}, {"votes": ["ratr_*"]}, "no column.*--votes"),
     ],
@@ -75,3 +82,10 @@ def test_votes_set_the_target_where_there_are_any_and_the_label_elsewhere():
 def test_votes_that_cannot_be_read_are_refused_with_their_place(columns, settings, message):
     with pytest.raises(StillroomError, match=message):
         votes(table(**columns), **settings)
+
+
+def test_a_column_is_the_truth_only_by_its_name_or_by_the_flag():
+    given = table(label_1=["no", "yes", "no"], label_2=["no", "yes", "yes"], model=["no", "no", "yes"])
+
+    assert not read_rows(given, DistillSettings(teacher="votes")).labelled.any()
+    assert read_rows(given, DistillSettings(teacher="votes", label_column="label_1")).labelled.all()

@@ -13,6 +13,7 @@ from stillroom.core.labels import LabelSet, declared_labels, resolve_labels
 from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.cells import as_text
 from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
+from stillroom.core.tables.names import LABEL_NAMES, is_usual, listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.distillation.settings import DistillSettings
@@ -74,11 +75,17 @@ def read_rows(table: Source, settings: DistillSettings) -> Rows:
     frame = read_table(table, settings)
     whole, ballots = frame, None
     if settings.teacher == "votes" or settings.votes:
-        ballots = find_ballots(whole, settings.votes, declared, source)
+        apart = {name_key(name) for name in (*settings.text_column, settings.label_column or "")}
+        ballots = find_ballots(
+            whole.drop(n for n in whole.columns if name_key(n) in apart), settings.votes, declared, source
+        )
         declared = declared or resolve_labels(None, ballots.spellings, source)
+        notice(f"The votes are for {listed(declared.values)}.")
         frame = whole.drop(ballots.columns)
 
     columns = choose_text_columns(frame, settings, source)
+    if ballots and settings.label_column is None:  # A rater who was left out is not the truth.
+        frame = frame[[name for name in frame.columns if name in columns or is_usual(name, LABEL_NAMES)]]
     column = choose_label_column(frame, settings, source, columns, declared)
     given: list[str | None] = label_values(frame, column) if column else [None] * len(frame)
 

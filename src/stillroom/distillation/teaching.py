@@ -22,6 +22,7 @@ from stillroom.teachers.weights import balancing_offsets, label_offsets, member_
 
 RIVAL_LABELS = 2000
 PILOT_PROMPTS = 3
+NARROWING_ROWS = 400
 
 
 def plan_teaching(learner: Learner) -> tuple[Syllabus | None, str]:
@@ -123,6 +124,9 @@ def _from_laplace(learner: Learner, syllabus: LaplaceSyllabus, scratch: Path) ->
 
     model, answers = Logits(tutor.student), scratch / "laplace.sqlite"
     teacher = LaplaceTeacher(model, tutor.hardware, tutor.tokens, tutor.student.pad_id, training.texts, seed, answers)
+    teacher.narrow(tuning.texts[:NARROWING_ROWS], rows.truth[roles.tuning[:NARROWING_ROWS]])
+    notice(f"Held-out labels scale its posterior's width by {teacher.width:.2g}.")
+
     texts = further_texts(rows, syllabus, roles.training, seed)
     notice(f"Asking it about {counted(len(syllabus.rows) + len(texts), 'text')}.")
     opinions, seconds = teacher.ask(rows.texts_at(syllabus.rows) + texts)

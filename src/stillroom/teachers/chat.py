@@ -4,6 +4,7 @@ import os
 import random
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -20,10 +21,13 @@ except ImportError:
 
 KEY = "OPENAI_API_KEY"
 ATTEMPTS, ATTEMPTS_AT_FIRST_CONTACT = 12, 3
+UNSCORED_REPLIES = 3  # In a row, before a server is taken to give no log-probabilities.
+CONNECT_SECONDS = 10.0
 FIRST_PAUSE, LONGEST_PAUSE, LONGEST_RETRY_AFTER = 0.25, 20.0, 900.0
 KEPT = "The answers so far are kept: run the same command to go on."
 
 Messages = list[dict[str, str]]
+_FAILURES = (openai.OpenAIError, ValueError, AttributeError, TypeError, IndexError)
 
 
 class Refused(Exception):
@@ -46,9 +50,9 @@ class Dialect:
     length_field: str = "max_tokens"
     dropped: frozenset[str] = frozenset()
 
-    def fields(self, max_tokens: int, sample: int | None) -> dict[str, Any]:
+    def fields(self, max_tokens: int, seed: int | None) -> dict[str, Any]:
         greedy = {"temperature": 0, "logprobs": True, "top_logprobs": self.top_logprobs}
-        wanted = (greedy if sample is None else {"temperature": 1, "seed": sample}) | {self.length_field: max_tokens}
+        wanted = (greedy if seed is None else {"temperature": 1, "seed": seed}) | {self.length_field: max_tokens}
         return {name: value for name, value in wanted.items() if name not in self.dropped}
 
     def after(self, complaint: str, sent: dict[str, Any]) -> "Dialect | None":
@@ -70,49 +74,61 @@ class Chat:
         if not (self._key.isascii() and self._key.isprintable()):
             raise StillroomError(f"{KEY} holds characters that no key has. Set it again.")
         # The client's own retries would not pause the other threads, and give up on a long Retry-After.
-        self.client = openai.OpenAI(base_url=self.url, api_key=self._key or "none", timeout=timeout, max_retries=0)
+        limits = openai.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
+        self.client = openai.OpenAI(base_url=self.url, api_key=self._key or "none", timeout=limits, max_retries=0)
         self.dialect, self.stop = Dialect(), threading.Event()
         self._reached, self._resume_at = False, 0.0
 
     def only_model(self) -> str:
         try:
             names = [model.id for model in self.client.models.list()]
-        except (openai.OpenAIError, ValueError, AttributeError, TypeError) as error:
+        except _FAILURES as error:
             self._raise_if_final(error)
             raise self._error(f"did not list its models ({error})", "Check it, or give --teacher-model.") from None
         if len(names) != 1:
             raise self._error(f"has {len(names)} models ({', '.join(names[:8])})", "Name one with --teacher-model.")
         return names[0]
 
-    def reply(self, model: str, messages: Messages, max_tokens: int, sample: int | None, scored: bool) -> Reply:
-        """The greedy reply with its log-probabilities, or else draw number `sample`.
+    def reply(self, model: str, messages: Messages, max_tokens: int, seed: int | None, scored: bool) -> Reply:
+        """The greedy reply with its log-probabilities, or else one drawn with `seed`.
 
         `scored` says that the server is known to give log-probabilities, so that a reply without them is a fault.
         """
-        failures = 0
+        failures = unscored = 0
         while not self.stop.wait(max(0.0, self._resume_at - time.monotonic())):
             if time.monotonic() < self._resume_at:
                 continue
             dialect = self.dialect
-            sent = dialect.fields(max_tokens, sample)
+            request: dict[str, Any] = {"model": model, "messages": messages, **dialect.fields(max_tokens, seed)}
             try:
-                request: dict[str, Any] = {"model": model, "messages": messages, **sent}
                 reply = _parsed(self.client.chat.completions.create(**request))
+                if seed is None and reply.text.strip() and not reply.steps:
+                    unscored += 1
+                    if not scored and unscored >= UNSCORED_REPLIES:
+                        raise NoLogProbs
+                    raise ValueError("it has no log-probabilities")
                 self._reached = True
-                if sample is None and reply.text.strip() and not reply.steps:
-                    raise ValueError("it has no log-probabilities") if scored else NoLogProbs
                 return reply
-            except (openai.OpenAIError, ValueError, AttributeError, TypeError, IndexError) as error:
+            except _FAILURES as error:
                 status = getattr(error, "status_code", None)
-                if status in (400, 403, 422) and (adapted := dialect.after(str(error).lower(), sent)):
+                if status in (400, 403, 422) and (adapted := dialect.after(str(error).lower(), request)):
                     self.dialect = adapted
                     continue
                 self._raise_if_final(error)
-                if status in (400, 413, 422):
-                    raise Refused(self._redacted(_said(error))) from None
                 failures += 1
+                lasting = failures >= ATTEMPTS and status != 429
+                if status in (400, 413, 422) or (lasting and self._answers_others(model, max_tokens)):
+                    raise Refused(self.redacted(_said(error))) from None
                 self._pause(error, failures)
         raise Stopped
+
+    def _answers_others(self, model: str, max_tokens: int) -> bool:
+        """Tells a question that always fails, as invalid UTF-8 in a reply does on llama.cpp, from a failing server."""
+        request = self.dialect.fields(max_tokens, seed=0) | {"messages": [{"role": "user", "content": "Say yes."}]}
+        for _ in range(ATTEMPTS_AT_FIRST_CONTACT):
+            with suppress(*_FAILURES):
+                return bool(_parsed(self.client.chat.completions.create(model=model, **request)))
+        return False
 
     def _raise_if_final(self, error: Exception) -> None:
         status, said = getattr(error, "status_code", None), _said(error)
@@ -127,12 +143,15 @@ class Chat:
 
     def _pause(self, error: Exception, failures: int) -> None:
         unreachable = type(error) is openai.APIConnectionError
-        self._reached |= not unreachable
+        self._reached |= not isinstance(error, openai.APIConnectionError)  # Which a time-out is too.
         if failures >= (ATTEMPTS if self._reached else ATTEMPTS_AT_FIRST_CONTACT):
             if unreachable:
                 fault, remedy = f"cannot be reached ({error.__cause__})", "Check the address, and that it is running."
             elif isinstance(error, openai.APITimeoutError):
-                fault, remedy = "keeps timing out", "Raise --remote.timeout, or lower --remote.concurrency."
+                fault, remedy = (
+                    "keeps timing out",
+                    "Check that it runs. Raise --remote.timeout, or lower the concurrency.",
+                )
             elif isinstance(error, openai.RateLimitError):
                 fault, remedy = f"keeps limiting the rate ({_said(error)})", "Lower --remote.concurrency."
             elif isinstance(error, openai.APIStatusError):
@@ -142,19 +161,20 @@ class Chat:
             raise self._error(fault, f"{remedy} {KEPT}") from None
 
         asked = _retry_after(error.response.headers) if isinstance(error, openai.APIStatusError) else None
-        if asked is None:
-            self.stop.wait(min(FIRST_PAUSE * 2 ** (failures - 1), LONGEST_PAUSE) * random.uniform(0.7, 1))
-            return
-        if asked > LONGEST_RETRY_AFTER:
-            raise self._error(f"asks for a pause of {duration(asked)}", KEPT) from None
-        if time.monotonic() + asked > max(self._resume_at, time.monotonic()) + LONGEST_PAUSE:
-            notice(f"The server asks for a pause of {duration(asked)}.")
-        self._resume_at = max(self._resume_at, time.monotonic() + asked)
+        if asked is not None:
+            if asked > LONGEST_RETRY_AFTER:
+                raise self._error(f"asks for a pause of {duration(asked)}", KEPT) from None
+            if time.monotonic() + asked > max(self._resume_at, time.monotonic()) + LONGEST_PAUSE:
+                notice(f"The server asks for a pause of {duration(asked)}.")
+            self._resume_at = max(self._resume_at, time.monotonic() + asked)
+        elif isinstance(error, openai.APITimeoutError) and failures == 1:
+            notice("A call timed out, and is tried again.")
+        self.stop.wait(min(FIRST_PAUSE * 2 ** (failures - 1), LONGEST_PAUSE) * random.uniform(0.7, 1))
 
     def _error(self, fault: str, remedy: str) -> StillroomError:
-        return StillroomError(f"The server at {self.shown} {self._redacted(fault)}. {remedy}")
+        return StillroomError(f"The server at {self.shown} {self.redacted(fault)}. {remedy}")
 
-    def _redacted(self, text: str) -> str:
+    def redacted(self, text: str) -> str:
         text = text.replace(self._key, "[the key]") if self._key else text
         return " ".join(text.split())[:400]
 
@@ -180,7 +200,7 @@ def _parsed(completion: Any) -> Reply:
     """The client validates nothing, so a malformed reply raises here."""
     choice = completion.choices[0]
     steps = [
-        Step(str(at.token), float(at.logprob), [(str(other.token), _ranked(other)) for other in at.top_logprobs or ()])
+        Step(_spelled(at), float(at.logprob), [(_spelled(other), _ranked(other)) for other in at.top_logprobs or ()])
         for at in (choice.logprobs and choice.logprobs.content) or ()
     ]
     if not all(step.log_prob <= 1e-3 for step in steps):
@@ -188,8 +208,15 @@ def _parsed(completion: Any) -> Reply:
     text = choice.message.content or ""
     if not isinstance(text, str):
         raise ValueError("its content is not text")
+    if choice.finish_reason in ("error", "abort") or not (text or choice.finish_reason):
+        raise ValueError("it was broken off")
     scored = any(step.alternatives for step in steps)
     return Reply(text, steps if scored else (), choice.finish_reason == "length")
+
+
+def _spelled(entry: Any) -> bytes:
+    """A token can be part of a character, which only its bytes show."""
+    return bytes(entry.bytes) if getattr(entry, "bytes", None) else entry.token.encode(errors="replace")
 
 
 def _ranked(alternative: Any) -> float:

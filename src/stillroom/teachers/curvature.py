@@ -101,7 +101,8 @@ def fit_posterior(
 def _probes(probabilities: torch.Tensor, random: torch.Generator) -> torch.Tensor:
     """Vectors whose outer products add up to the likelihood's Hessian `diag(p) − p pᵀ`: exactly, or on average.
 
-    Random signs, unlike a sampled label, let every row count, however sure the model is of it.
+    Random signs, unlike a sampled label, let every row count, however sure the model is of it. Their noise widens
+    the posterior unless the rows far outnumber the classes: by 40% in variance, at four rows a class.
     """
     rows, classes = probabilities.shape
     signs = 2.0 * torch.randint(2, (1, rows, classes), generator=random) - 1

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 
@@ -13,7 +12,7 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, progress, warn
 from stillroom.teachers import cache
-from stillroom.teachers.chat import Chat, Messages, NoLogProbs, Refused, Stopped
+from stillroom.teachers.chat import KEPT, Chat, Messages, NoLogProbs, Refused, Stopped
 from stillroom.teachers.opinions import Opinions, choose_members
 from stillroom.teachers.replies import LabelReader
 from stillroom.teachers.wording import Prompt
@@ -30,7 +29,7 @@ CHARACTERS_PER_TOKEN, TOKENS_PER_MESSAGE = 4, 5
 class _Call:
     row: int
     member: int
-    sample: int | None
+    seed: int | None
     messages: Messages
     key: str
 
@@ -62,7 +61,8 @@ class EndpointTeacher:
         self.reader, self.concurrency = LabelReader(names), concurrency
         self.max_tokens = max_tokens or 8 + max(len(name.encode()) for name in names)
         self.identity = fingerprint(chat.url, model, names)
-        self._unusable = ""
+        self._unusable = self._refusal = ""
+        self._has_answered = False
 
         (known,) = cache.recall([self.identity])
         self.scored = None if known is None else bool(known[0][0])
@@ -75,7 +75,7 @@ class EndpointTeacher:
         try:
             calls = self._make(self._calls(texts, per_row))
         except NoLogProbs:
-            notice(f"The server gives no log-probabilities, so each prompt is sampled {SAMPLES} times.")
+            notice(f"The server gives no log-probabilities, so each prompt is sampled {SAMPLES} times from now on.")
             self._learn(scored=False)
             calls = self._make(self._calls(texts, per_row))
 
@@ -89,7 +89,8 @@ class EndpointTeacher:
 
         if lost := len(calls) - int(usable.sum()):
             rows = counted(int((usable.sum(1) == 0).sum()), "row")
-            warn(f"{lost:,} of {len(calls):,} replies named no label and are left out; {rows} got no answer at all.")
+            left_out = f"{lost:,} of {len(calls):,} replies named no label and are left out"
+            warn(f"{left_out}; {rows} got no answer at all.{self._unusable}{self._refusal}")
         if self.scored:
             return Opinions(np.where(usable[..., None], answers, -np.log(answers.shape[2])), usable), seconds / len(
                 texts
@@ -109,12 +110,16 @@ class EndpointTeacher:
     def _calls(self, texts: Sequence[str], per_row: int) -> list[_Call]:
         calls = []
         for row, member in np.argwhere(choose_members(texts, len(self.prompts), per_row)):
-            messages = [{"role": "system", "content": INSTRUCTION}]
+            messages = []
             for text, name in [*self.examples, (texts[row], None)]:
                 messages.append({"role": "user", "content": self.prompts[member].around(text[:TEXT_CHARACTERS])})
                 messages += [{"role": "assistant", "content": name}] if name else []
-            for sample in range(1, 1 + SAMPLES) if self.scored is False else [None]:
-                calls.append(_Call(row, member, sample, messages, fingerprint(self.identity, messages, sample)))
+            messages[0]["content"] = f"{INSTRUCTION}\n\n{messages[0]['content']}"  # Some models have no system role.
+
+            for sample in range(SAMPLES) if self.scored is False else [None]:
+                # One seed for all questions would give them all the same luck.
+                seed = None if sample is None else int(fingerprint(messages, sample)[:7], 16)
+                calls.append(_Call(row, member, seed, messages, fingerprint(self.identity, messages, sample)))
         return calls
 
     def _outcomes(self, calls: list[_Call]) -> tuple[list[_Call], list[bool]]:
@@ -130,7 +135,7 @@ class EndpointTeacher:
     def _make(self, calls: list[_Call]) -> list[_Call]:
         missing, named = self._outcomes(calls)
         notice(f"Teacher: {counted(len(missing), 'call')} to make; {len(named):,} in the cache.")
-        usable, done = sum(named), len(named)
+        usable, done, refused = sum(named), len(named), 0
 
         self.chat.stop.clear()
         with progress("Asking the teacher", len(missing)) as advance, ThreadPoolExecutor(self.concurrency) as pool:
@@ -138,47 +143,52 @@ class EndpointTeacher:
                 # The first call goes alone, to find the server's dialect, or a wrong key, at the price of one.
                 for part in (missing[:1], missing[1:]):
                     for call in as_completed([pool.submit(self._call, call) for call in part]):
-                        usable, done = usable + call.result(), done + 1
+                        usable, done = usable + bool(call.result()), done + 1
+                        refused = refused + 1 if call.result() is None else 0
                         advance(1)
-                        if done >= FEWEST_TO_GIVE_UP:
+                        if refused >= FEWEST_TO_GIVE_UP:
+                            raise StillroomError(f"{refused} calls in a row have failed.{self._refusal} {KEPT}")
+                        if done - len(named) >= FEWEST_TO_GIVE_UP:
                             self._check(usable, done)
             finally:  # The calls under way are paid for, so they finish and are stored.
                 self.chat.stop.set()
                 pool.shutdown(cancel_futures=True)
         self._check(usable, done)
+        self._has_answered = True
         return calls
 
-    def _call(self, call: _Call) -> bool:
-        """Whether the reply named a label."""
+    def _call(self, call: _Call) -> bool | None:
+        """Whether the reply named a label, or None if there was no reply."""
         start = time.perf_counter()
-        with suppress(Stopped):
-            try:
-                reply = self.chat.reply(self.name, call.messages, self.max_tokens, call.sample, bool(self.scored))
-            except Refused as refusal:
-                self._unusable = f" The server refused one: {refusal}."
-                return False
-            if reply.steps and self.scored is None:
-                self._learn(scored=True)
+        try:
+            reply = self.chat.reply(self.name, call.messages, self.max_tokens, call.seed, bool(self.scored))
+        except Refused as refusal:
+            self._refusal = f" The server refused a question: {refusal}."
+            return None
+        except Stopped:
+            return None
+        if reply.steps and self.scored is None:
+            self._learn(scored=True)
 
-            if (label := self.reader.named(reply)) is None:
-                answer = np.array([self.max_tokens if reply.cut_off else inf])
-                self._unusable = f' One was "{reply.text[:80]}"{", and was cut off there" * reply.cut_off}.'
-            else:
-                answer = (
-                    self.reader.log_probs(reply, label) if self.scored else np.arange(len(self.reader.names)) == label
-                )
-            cache.remember([call.key], answer[None], (time.perf_counter() - start) / self.concurrency)
-            return label is not None
-        return False
+        if (label := self.reader.named(reply)) is None:
+            answer = np.array([self.max_tokens if reply.cut_off else inf])
+            self._unusable = f' One was "{self.chat.redacted(reply.text)[:80]}"{", cut off there" * reply.cut_off}.'
+        elif self.scored:
+            answer = self.reader.log_probs(reply, label)
+        else:
+            answer = np.arange(len(self.reader.names)) == label
+        cache.remember([call.key], answer[None], (time.perf_counter() - start) / self.concurrency)
+        return label is not None
 
     def _learn(self, scored: bool) -> None:
         self.scored = scored
         cache.remember([self.identity], np.array([[scored]]), 0.0)
 
     def _check(self, usable: int, done: int) -> None:
-        if done - usable > MOST_UNUSABLE * done:
+        """Only the first texts can end the run. Later ones, such as a transfer set, may just be off the subject."""
+        if done - usable > MOST_UNUSABLE * done and not self._has_answered:
             raise StillroomError(
-                f"{done - usable:,} of {done:,} replies from {self.name} named no label.{self._unusable} Show it the"
-                " form of an answer with --prompts.examples, or choose another --teacher-model. A model that thinks"
-                " before it answers needs room, such as --remote.max-tokens 2000."
+                f"{done - usable:,} of {done:,} replies from {self.name} named no label.{self._unusable}{self._refusal}"
+                " Show it the form of an answer with --prompts.examples, or choose another --teacher-model. A model"
+                " that thinks before it answers needs room, such as --remote.max-tokens 2000."
             )

@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from stillroom.core.batching import length_batches, padded
 from stillroom.core.hashing import fingerprint
+from stillroom.core.metrics import Scored
 from stillroom.core.progress import progress
 from stillroom.modeling.acceleration import accelerated
 from stillroom.modeling.devices import Hardware
@@ -25,6 +26,8 @@ from stillroom.teachers.opinions import Opinions
 
 DRAWS = 8
 CURVATURE_ROWS = 3000
+WIDTHS = 2 ** -np.arange(0, 6.1, 0.5)
+TOLERATED_LOSS = 1.05
 
 Tokens = Sequence[Sequence[int]]
 
@@ -49,6 +52,7 @@ class LaplaceTeacher:
         self.training, self.seed, self.answers = training, seed, answers
         trained = [weight.detach().cpu().numpy() for weight in model.parameters() if weight.requires_grad]
         self.identity = fingerprint(seed, *trained)
+        self.width = 1.0
 
     @cached_property
     def draws(self) -> dict[str, torch.Tensor]:
@@ -57,8 +61,23 @@ class LaplaceTeacher:
         posterior = fit_posterior(self.model, batches, len(sample) / len(self.training), self.seed)
         return {name: steps.to(self.hardware.device) for name, steps in draw(self.model, posterior, self.seed).items()}
 
+    def narrow(self, texts: Sequence[str], truth: np.ndarray) -> None:
+        """Keep the draws as wide as held-out labels allow: their likelihood may fall only a little below its best.
+
+        A model that fits its labels has almost no curvature, so the approximation leaves most directions at the prior.
+        Unscaled, its draws are so wide that their mean loses much of the model's accuracy.
+        """
+        centre, shifts, _ = self._linearised(texts)
+        means = (_members(centre, width * shifts).mean() for width in WIDTHS)
+        losses = np.array([Scored.of(mean, truth).nll.mean() for mean in means])
+        self.width = float(WIDTHS[losses <= TOLERATED_LOSS * losses.min()].max(initial=WIDTHS[-1]))
+
     def ask(self, texts: Sequence[str]) -> tuple[Opinions, float]:
         """Also gives the seconds that a row took."""
+        centre, shifts, seconds = self._linearised(texts)
+        return _members(centre, self.width * shifts), seconds
+
+    def _linearised(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, float]:
         tokens = self.tokenize(texts)
         keys = [fingerprint(self.identity, row) for row in tokens]
         if missing := [row for row, answer in enumerate(cache.recall(keys, self.answers)) if answer is None]:
@@ -66,8 +85,7 @@ class LaplaceTeacher:
 
         answers, seconds = zip(*filter(None, cache.recall(keys, self.answers)), strict=True)
         centre, shifts = np.split(np.stack(answers).reshape(len(texts), 1 + DRAWS, -1), [1], axis=1)
-        members = log_softmax(centre + np.concatenate([shifts, -shifts], axis=1), axis=2)
-        return Opinions(members, np.ones(members.shape[:2])), float(np.mean(seconds))
+        return centre, shifts, float(np.mean(seconds))
 
     def _answer(self, tokens: Tokens, keys: list[str]) -> None:
         with accelerated(self.model, torch.float32):
@@ -85,6 +103,11 @@ class LaplaceTeacher:
                 ids, mask = padded([tokens[row] for row in rows], self.pad_id)
                 yield rows, tuple(torch.as_tensor(part, device=self.hardware.device) for part in (ids, mask))
                 advance(mask.sum())
+
+
+def _members(centre: np.ndarray, shifts: np.ndarray) -> Opinions:
+    log_probs = log_softmax(centre + np.concatenate([shifts, -shifts], axis=1), axis=2)
+    return Opinions(log_probs, np.ones(log_probs.shape[:2]))
 
 
 def draw(model: torch.nn.Module, posterior: dict[str, Block], seed: int, count: int = DRAWS) -> dict[str, torch.Tensor]:

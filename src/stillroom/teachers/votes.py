@@ -1,8 +1,10 @@
 """Columns of raters' labels, or of counts for each label, as votes. A rater may be another model."""
 
+import ast
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -21,6 +23,7 @@ _OTHER_COUNTS = re.compile(r"(?:n|num|count|prob)[ _.:-]+(.+)|(.+?)[ _.-]+count"
 _RATER = re.compile(r"(?:rater|annotator|judge|labell?er|coder|vote|label)[ _.-]*(?:\d+|(?<=[ _.-])[a-z])|votes", re.I)
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+|0,\d+|\d+,(?!\d{3}$)\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 _NO_LABELS = {"total", "sum", "all", "count", "n", "num", "value"}
+_MISSING = {"na", "n/a", "nan", "null", "none", "-", "?"}
 _FORMS = "Name columns of counts votes_<label> and raters' columns rater_1, rater_2, or list them after --votes."
 
 
@@ -70,6 +73,8 @@ def find_ballots(frame: pl.DataFrame, wanted: Sequence[str], known: LabelSet | N
     ballots = Ballots(counts, raters)
     if not ballots.columns:
         raise StillroomError(f"Found no votes in {source}, whose columns are {listed(frame.columns)}. {_FORMS}")
+    if doubt := _doubt(ballots, known):
+        raise StillroomError(f"The votes in {source} are not clear: {doubt}")
     notice(f"Taking the votes from {listed(ballots.columns)}. To change that, use --votes.")
     return ballots
 
@@ -97,6 +102,27 @@ def tally(frame: pl.DataFrame, ballots: Ballots, labels: LabelSet, source: str) 
     return votes
 
 
+def _doubt(ballots: Ballots, known: LabelSet | None) -> str | None:
+    """Why these columns may not be what their names suggest, with the remedy."""
+    used = {name: {label_key(vote) for cell in cells for vote in cell} for name, cells in ballots.raters.items()}
+    for name, votes in used.items():
+        like_counts = re.fullmatch(r"label\W?_?0", name_key(name)) or (name_key(name) == "votes" and not known)
+        if like_counts and votes and all(map(_NUMBER.fullmatch, votes)):
+            return f'the numbers in "{name}" may be counts or labels. Give labels with --labels. {_FORMS}'
+    if known:
+        return None
+
+    for name, votes in used.items():
+        if odd := sorted(vote for vote in votes if vote in _MISSING or re.search(r"[;|\[]|,(?! )", vote)):
+            return f'"{name}" holds "{odd[0][:60]}". Give each rater a column and leave gaps empty, or give --labels.'
+    groups = used | ({listed(ballots.counts): set(map(label_key, ballots.counts.values()))} if ballots.counts else {})
+    for name, votes in groups.items():
+        others = set().union(*(theirs for other, theirs in groups.items() if other != name))
+        if votes and others and not votes & others:
+            return f'"{name}" shares no label with the other columns. List the columns after --votes, or give --labels.'
+    return None
+
+
 def _matching(frame: pl.DataFrame, pattern: str, source: str) -> list[str]:
     matches = [name for name in frame.columns if "*" in pattern and fnmatchcase(name_key(name), name_key(pattern))]
     return matches or [find_column(frame, pattern, source, "--votes")]
@@ -108,10 +134,10 @@ def _cells(column: pl.Series) -> list[str]:
 
 def _lists(column: pl.Series) -> list[list[str]]:
     def votes(cell: str) -> list[str]:
-        try:
-            given = json.loads(cell) if cell.startswith("[") else [cell]
-        except ValueError:
-            given = [cell]
+        given = [cell]
+        for parse in (ast.literal_eval, json.loads) if cell.startswith("[") else ():  # pandas saves lists as Python.
+            with suppress(ValueError, SyntaxError):
+                given = parse(cell)
         return [text for vote in given if vote is not None and (text := str(vote).strip())]
 
     return [votes(cell) for cell in _cells(column)]
