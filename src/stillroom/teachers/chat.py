@@ -124,7 +124,8 @@ class Chat:
 
     def _answers_others(self, model: str, max_tokens: int) -> bool:
         """Tells a question that always fails, as invalid UTF-8 in a reply does on llama.cpp, from a failing server."""
-        request = self.dialect.fields(max_tokens, seed=0) | {"messages": [{"role": "user", "content": "Say yes."}]}
+        request = self.dialect.fields(max_tokens, seed=0)
+        request["messages"] = [{"role": "user", "content": "Say yes."}]
         for _ in range(ATTEMPTS_AT_FIRST_CONTACT):
             with suppress(*_FAILURES):
                 return bool(_parsed(self.client.chat.completions.create(model=model, **request)))
