@@ -156,7 +156,7 @@ def test_ctrl_c_says_what_was_kept(command, files, monkeypatch):
         ("texts.csv --teacher-model ./absent/model", "Cannot load the model"),
         ("texts.csv --student ./absent/model", "Cannot load the model"),
         ("texts.csv --teacher-model {encoder}", "cannot answer prompts"),
-        ("texts.csv --student {teacher}", "must be an encoder"),
+        ("texts.csv --teacher votes", "Found no votes"),
         ("texts.csv --teacher-rows 2", "at least 10"),
         ("texts.csv --seed 99999999999999999999", "below 4294967296"),
         ("texts.csv --max-error 5", "below 1"),

@@ -38,6 +38,7 @@ def exported(kind, form="matched"):
                 weight.normal_(std=0.1)
         if form == "matched":
             student.head.by_features.normal_(std=0.5)
+            student.head.by_doubt.zero_()
         rows = [student(torch.tensor([row]), torch.ones(1, len(row), dtype=torch.long)) for row in TOKENS]
     outputs = {name: torch.cat(parts).numpy() for name, *parts in zip(rows[0]._fields, *rows, strict=True)}
     merge_adapters(student.backbone.base_model)

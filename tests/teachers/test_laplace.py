@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from laplace import KronLaplace
 from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModelForCausalLM
 
@@ -97,7 +98,7 @@ def test_the_variance_and_the_prior_agree_with_laplace_torch():
     model, points = plain_network(3)
     posterior = fit_posterior(model, [(points,)], share=1.0, seed=0)
     priors = torch.tensor([block.prior for block in posterior.values()])
-    oracle = pytest.importorskip("laplace").KronLaplace(model, "classification", prior_precision=priors)
+    oracle = KronLaplace(model, "classification", prior_precision=priors)
     oracle.fit(DataLoader(TensorDataset(points, model(points).argmax(1)), batch_size=100))
 
     expected = oracle.functional_variance(oracle.backend.jacobians(points[:5])[0])

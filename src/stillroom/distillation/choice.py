@@ -47,7 +47,7 @@ def fine_tuned_model(settings: DistillSettings) -> str:
 def _automatic(rows: Rows, settings: DistillSettings) -> tuple[Kind, str]:
     if settings.endpoint:
         return "prompts", ""
-    if settings.teacher_model and _is_encoder(settings):
+    if rows.labelled.sum() >= FEWEST_LABELS and _is_encoder(settings):
         return "laplace", f"{settings.teacher_model} is an encoder, so it is fine-tuned on the labels (laplace)."
 
     # Annotations do not count here, so that filling in the sheet never takes the teacher away without a pilot.

@@ -101,8 +101,7 @@ def fit_posterior(
 def _probes(probabilities: torch.Tensor, random: torch.Generator) -> torch.Tensor:
     """Vectors whose outer products add up to the likelihood's Hessian `diag(p) − p pᵀ`: exactly, or on average.
 
-    Random signs, unlike a sampled label, let every row count, however sure the model is of it. Their noise widens
-    the posterior unless the rows far outnumber the classes: by 40% in variance, at four rows a class.
+    Random signs, unlike a sampled label, let every row count, however sure the model is of it.
     """
     rows, classes = probabilities.shape
     signs = 2.0 * torch.randint(2, (1, rows, classes), generator=random) - 1
@@ -134,9 +133,9 @@ class _Sketch:
 
         roots = torch.where(values > 1e-6 * values[-1].abs(), values.rsqrt(), 0)
         vectors, singular, _ = torch.linalg.svd(product @ vectors * roots, full_matrices=False)
-        # What the sketch missed of the trace is spread over all directions.
-        missed = (scale * self.trace.item() - singular.square().sum()).clamp(min=0) / size
-        return Factor(vectors, missed + torch.cat([torch.zeros(1), singular.square()]))
+        # What the sketch missed of the trace is spread over the other directions.
+        missed = (scale * self.trace.item() - singular.square().sum()).clamp(min=0) / (size - rank)
+        return Factor(vectors, torch.cat([missed[None], singular.square()]))
 
 
 def _likeliest_prior(outputs: Factor, inputs: Factor, squared_norm: float) -> float:
