@@ -7,6 +7,7 @@ import torch
 from scipy.special import entr
 from transformers import AutoModelForCausalLM
 
+from stillroom.core.batching import padded
 from stillroom.distillation.export import network
 from stillroom.distillation.export.quantization import quantize
 from stillroom.distillation.export.trust import add_trust
@@ -39,6 +40,7 @@ def exported(kind, form="matched"):
         if form == "matched":
             student.head.by_features.normal_(std=0.5)
             student.head.by_doubt.zero_()
+            student.centre.copy_(student(*map(torch.as_tensor, padded(TOKENS, 0))).pooled.mean(0))
         rows = [student(torch.tensor([row]), torch.ones(1, len(row), dtype=torch.long)) for row in TOKENS]
     outputs = {name: torch.cat(parts).numpy() for name, *parts in zip(rows[0]._fields, *rows, strict=True)}
     merge_adapters(student.backbone.base_model)
