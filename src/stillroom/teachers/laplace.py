@@ -26,7 +26,7 @@ from stillroom.teachers.opinions import Opinions
 
 DRAWS = 8
 CURVATURE_ROWS = 3000
-WIDTHS = 2 ** -np.arange(0, 6.1, 0.5)
+WIDTHS = 2 ** -np.arange(0, 12.1, 0.5)
 TOLERATED_LOSS = 1.05
 
 Tokens = Sequence[Sequence[int]]
