@@ -48,7 +48,7 @@ class Case:
 MODERNBERT = {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL}
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAPER = {"student": SMOLLM, "teacher_model": SMOLLM, "dirichlet": {"form": "softplus"}, "training": {"epochs": 2}}
-PAPER_PROMPTS = PAPER | {"teacher": "prompts", "prompts": {"per_row": 3}}
+PAPER_PROMPTS = PAPER | {"teacher": "prompts", "prompts": {"per_row": 3, "balance": True}}
 PAPER_LAPLACE = PAPER | {"teacher": "laplace", "teacher_rows": 45}
 CASES = {
     "sst2": Case("sst2", unfamiliar="trec/test.csv"),
@@ -66,8 +66,8 @@ CASES = {
     "banking77-skewed": Case("banking77", 2000, also=("control",), skewed=True),
     "trec": Case("trec", ALL, also=("control",)),
     "chaosnli": Case("chaosnli", ALL, {"teacher": "votes"}),
-    "paper-prompts-dirichlet": Case("sst2", 40, PAPER_PROMPTS, rows=100),
-    "paper-prompts-softmax": Case("sst2", 40, PAPER_PROMPTS | {"head": "softmax"}, rows=100),
+    "paper-prompts-dirichlet": Case("sst2", 0, PAPER_PROMPTS, rows=100),
+    "paper-prompts-softmax": Case("sst2", 0, PAPER_PROMPTS | {"head": "softmax"}, rows=100),
     "paper-laplace-dirichlet": Case("sst2", 80, PAPER_LAPLACE, rows=100),
     "paper-laplace-softmax": Case("sst2", 80, PAPER_LAPLACE | {"head": "softmax"}, rows=100),
     "sst2-modernbert": Case("sst2", settings=MODERNBERT, also=("teacher",)),
