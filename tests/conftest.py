@@ -3,7 +3,11 @@ import os
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # As the command line does. It must precede torch.
 
 import pytest
+import torch
 from hypothesis import settings
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # It must precede Triton, which torch's exporter imports.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")

@@ -8,13 +8,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stillroom.constraints.constraint import Constraint
     from stillroom.core.errors import StillroomError
     from stillroom.distillation.pipeline import distill
     from stillroom.inference.classifier import Classifier
 
-__all__ = ["Classifier", "StillroomError", "distill"]
+__all__ = ["Classifier", "Constraint", "StillroomError", "distill"]
 
-_HOMES = {"Classifier": "inference.classifier", "StillroomError": "core.errors", "distill": "distillation.pipeline"}
+_HOMES = {
+    "Classifier": "inference.classifier",
+    "Constraint": "constraints.constraint",
+    "StillroomError": "core.errors",
+    "distill": "distillation.pipeline",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""Regular expressions and JSON Schemas as automata over a tokenizer's tokens."""

@@ -1,0 +1,152 @@
+"""A constraint on one tokenizer's tokens."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any, Literal, get_args
+
+import torch
+
+from stillroom.constraints import decoding
+from stillroom.constraints.alignment import Alignment, align
+from stillroom.constraints.automata.automaton import Automaton
+from stillroom.constraints.kernels import cpu, portable, reference
+from stillroom.constraints.kernels.gradient import LogProb, bad_values
+from stillroom.constraints.programme import Programme
+from stillroom.constraints.vocabulary import Vocabulary
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import counted
+
+BackendName = Literal["auto", "numba", "triton", "torch", "autograd"]
+
+
+class Guide:
+    """Made by `Constraint.for_tokenizer`.
+
+    A sequence is accepted if its tokens spell a match, in any tokenization, and end tokens fill whatever is left.
+    """
+
+    def __init__(self, automaton: Automaton, vocabulary: Vocabulary, end_tokens: Sequence[int]) -> None:
+        self._alignment = _spellable(align(automaton, vocabulary, end_tokens))
+        self._least_width = max(vocabulary.trained, min(end_tokens) + 1)
+        self._programmes: dict[int, Programme] = {}
+
+    @property
+    def min_tokens(self) -> int:
+        """The length of the shortest match."""
+        return int(self._alignment.remaining[self._alignment.start])
+
+    def log_prob(
+        self,
+        *,
+        probs: torch.Tensor | None = None,
+        logits: torch.Tensor | None = None,
+        backend: BackendName = "auto",
+    ) -> torch.Tensor:
+        """The log-probability that tokens drawn independently at each position are accepted. It is differentiable.
+
+        Takes `[batch, length, vocabulary]` and gives `[batch]`. A row that cannot be accepted gets -inf and no
+        gradient.
+        """
+        x = probs if logits is None else logits
+        if x is None or (probs is not None and logits is not None):
+            raise StillroomError("Give one of the two: log_prob(probs=...) or log_prob(logits=...).")
+        programme, working = self._programme_for(x), _workable(x)
+
+        if backend != "autograd":
+            working, kernels = _kernels(backend, working)
+            differentiable = working if torch.is_grad_enabled() else working.detach()
+            return LogProb.apply(differentiable, programme, kernels, logits is not None).to(x.device)
+
+        working = working if logits is None else working.softmax(2)
+        if not ((working >= 0) & working.isfinite()).all():
+            raise bad_values(logits is not None)
+        return reference.log_prob(programme, working).to(x.device)
+
+    def best(self, *, logits: torch.Tensor, fixed: torch.Tensor | None = None) -> torch.Tensor:
+        """The likeliest accepted token ids, `[batch, length]`.
+
+        `fixed` has that shape too, with a token id at each position that is settled and -1 at the others.
+        """
+        return self._decode(logits, fixed, True, None)
+
+    def sample(
+        self, *, logits: torch.Tensor, fixed: torch.Tensor | None = None, generator: torch.Generator | None = None
+    ) -> torch.Tensor:
+        """An exact draw from the positions' distributions, given that the result is accepted. See `best`."""
+        return self._decode(logits, fixed, False, generator)
+
+    def _decode(
+        self, logits: torch.Tensor, fixed: torch.Tensor | None, best: bool, generator: torch.Generator | None
+    ) -> torch.Tensor:
+        programme, (*shape, width) = self._programme_for(logits), logits.shape
+        fixed = torch.full(shape, decoding.FREE) if fixed is None else torch.as_tensor(fixed).cpu()
+        if list(fixed.shape) != shape or fixed.is_floating_point() or ((fixed < -1) | (fixed >= width)).any():
+            raise StillroomError(
+                f"fixed must be whole numbers of shape {shape}, each a token id below {width:,} or -1 for a free"
+                f" position. It has the shape {list(fixed.shape)}."
+            )
+        return decoding.decode(programme, _workable(logits.detach()), fixed.long(), best, generator).to(logits.device)
+
+    def _programme_for(self, x: torch.Tensor) -> Programme:
+        if not isinstance(x, torch.Tensor) or x.ndim != 3 or not x.is_floating_point() or not x.numel():
+            found = f"{x.dtype} of shape {list(x.shape)}" if isinstance(x, torch.Tensor) else f"a {type(x).__name__}"
+            raise StillroomError(
+                f"Expected a float tensor of shape [batch, length, vocabulary], and got {found}."
+                " For one sequence, add the batch with x[None]."
+            )
+        _, length, width = x.shape
+        if width not in self._programmes:
+            self._programmes[width] = Programme.of(self._aligned(width))
+        require_length(self._programmes[width].alignment, length)
+        return self._programmes[width]
+
+    def _aligned(self, width: int) -> Alignment:
+        if width == len(self._alignment.token_class):
+            return self._alignment
+        if width < self._least_width:
+            raise StillroomError(
+                f"The last dimension has {width:,} entries, but the tokenizer has {len(self._alignment.token_class):,}"
+                " tokens. Use the model's own tokenizer, and the shape [batch, length, vocabulary]."
+            )
+        return _spellable(self._alignment.resized(width))
+
+
+def require_length(alignment: Alignment, length: int) -> None:
+    if length < (shortest := int(alignment.remaining[alignment.start])):
+        raise StillroomError(
+            f"No match fits in {counted(length, 'token')}: the shortest takes {shortest:,}. Allow at least that many."
+        )
+
+
+def _spellable(alignment: Alignment) -> Alignment:
+    if alignment.remaining[alignment.start] < 0:
+        raise StillroomError(
+            "This tokenizer has no tokens that spell any text the constraint accepts. Use one that covers every byte,"
+            " or allow other characters."
+        )
+    return alignment
+
+
+def _workable(x: torch.Tensor) -> torch.Tensor:
+    x = x.cpu() if x.device.type == "mps" else x  # It has no float64.
+    return (x if x.dtype == torch.float64 else x.float()).contiguous()
+
+
+def _kernels(name: str, x: torch.Tensor) -> tuple[torch.Tensor, Any]:
+    """The back end, and the input in the form that it takes."""
+    if name == "auto":
+        name = "numba" if x.is_cpu and x.dtype == torch.float32 else "torch"
+    if name == "torch":
+        return x, portable
+    if name == "numba":
+        return x.float().cpu(), cpu
+    if name != "triton":
+        raise StillroomError(f'There is no back end "{name}". Choose from {", ".join(get_args(BackendName))}.')
+
+    if not find_spec("triton"):
+        raise StillroomError('The triton back end needs Triton. Run "pip install triton", or use backend="torch".')
+    from stillroom.constraints.kernels import gpu
+
+    if not x.is_cuda and not gpu.triton.knobs.runtime.interpret:
+        raise StillroomError(f'The triton back end needs a GPU, and the input is on {x.device}. Use backend="auto".')
+    return x.float(), gpu

@@ -1,0 +1,1 @@
+"""The back ends of `log_prob`."""

@@ -1,0 +1,79 @@
+"""The Numba back end. It reads the input once for the value, and writes once for the gradient."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numba
+import numpy as np
+import torch
+
+from stillroom.constraints.kernels import passes, wide
+from stillroom.constraints.programme import Programme
+
+_one_at_a_time = threading.Lock()  # Numba's fallback thread pool aborts if two threads enter it.
+
+
+@contextmanager
+def threads() -> Iterator[int]:
+    """Run on as many threads as torch does."""
+    with _one_at_a_time:
+        wanted = torch.get_num_threads()
+        before, count = numba.get_num_threads(), min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+        numba.set_num_threads(count)
+        try:
+            yield count
+        finally:
+            numba.set_num_threads(before)
+            if torch.get_num_threads() != wanted:  # Numba's first start resets the OpenMP that they share.
+                torch.set_num_threads(wanted)
+
+
+def masses(programme: Programme, x: torch.Tensor, logits: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    shape = len(x), programme.alignment.classes
+    sums, shifts = torch.empty(shape, dtype=torch.float64), torch.zeros(shape)
+    with threads() as count:
+        if logits:
+            passes.logit_masses(x.numpy(), passes.Layout.of(programme), count, sums.numpy(), shifts.numpy())
+        else:
+            passes.probability_masses(x.numpy(), passes.Layout.of(programme), sums.numpy())
+    return sums, shifts
+
+
+def peaks(programme: Programme, x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty(len(x), programme.alignment.classes)
+    with threads():
+        passes.all_peaks(x.numpy(), passes.Layout.of(programme), out.numpy())
+    return out
+
+
+def solve(
+    programme: Programme, sums: torch.Tensor, offsets: torch.Tensor, differentiate: bool
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    tables, (batch, length, _) = wide.Tables.of(programme), sums.shape
+    value, gradient = np.empty(batch), torch.empty_like(sums) if differentiate else None
+    with threads() as count:
+        # A few rows at a time, so that the messages stay in the cache and their memory does not grow with the batch.
+        for first in range(0, batch, count):
+            rows = slice(first, first + count)
+            own = sums[rows].numpy(), offsets[rows].numpy()
+            weights = wide.empty(len(own[0]), length, len(tables.bundle_nodes))
+            messages = wide.empty(1 + differentiate, len(own[0]), length + 1, len(tables.accepting))
+            wide.weigh(tables, *own, False, weights)
+            wide.recur(tables, weights, False, messages)
+            if gradient is not None:
+                wide.differentiate(tables, messages, own[1], gradient[rows].numpy())
+            with np.errstate(divide="ignore"):
+                value[rows] = np.log(messages[0][0, :, 0, tables.start]) + wide.LN2 * messages[1][0, :, 0, tables.start]
+    return torch.from_numpy(value), gradient
+
+
+def spread(programme: Programme, factors: torch.Tensor, x: torch.Tensor | None, shifts: torch.Tensor) -> torch.Tensor:
+    token_class = passes.Layout.of(programme).classes
+    out = torch.empty(len(factors), len(token_class))
+    with threads():
+        if x is None:
+            passes.spread(token_class, factors.numpy(), out.numpy())
+        else:
+            passes.spread_over_logits(token_class, factors.numpy(), x.numpy(), shifts.numpy(), out.numpy())
+    return out

@@ -1,0 +1,57 @@
+"""The automaton of a schema's documents, under the most generous limits that keep it a usable size."""
+
+import json
+from typing import Any
+
+from stillroom.constraints.automata.automaton import Automaton
+from stillroom.constraints.automata.fragments import MOST_EDGES, TooLarge
+from stillroom.constraints.schema.places import DEEPEST_NESTING, Place
+from stillroom.constraints.schema.reader import Limits, Reader
+from stillroom.constraints.schema.writer import Writer, punctuation
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import warn
+
+LADDER = (
+    Limits(characters=2048, items=256, depth=2, recursion=3),
+    Limits(characters=512, items=32, depth=2, recursion=2),
+    Limits(characters=256, items=8, depth=1, recursion=1),
+    Limits(characters=64, items=4, depth=0, recursion=0),
+)
+COMFORTABLE_STATES = 100_000
+
+
+def documents(schema: Any, whitespace: int) -> Automaton:
+    try:
+        root = Place.root(_as_json(schema))
+        for limits in LADDER:
+            if (automaton := _within(limits, root, whitespace)) is not None:
+                return automaton
+    except RecursionError:
+        raise StillroomError(f"The schema nests too deep. Keep to {DEEPEST_NESTING} levels.") from None
+    raise TooLarge
+
+
+def _within(limits: Limits, root: Place, whitespace: int) -> Automaton | None:
+    reader, most_states = Reader(limits), MOST_EDGES if limits is LADDER[-1] else COMFORTABLE_STATES
+    try:
+        automaton = Automaton.of(Writer(reader, punctuation(whitespace), most_states).value((root,)))
+    except TooLarge:
+        return None
+
+    notes = list(reader.shortened)[:3] + ["and so are other maxima"] * (len(reader.shortened) > 3)
+    if (limits.depth, limits.recursion) != (LADDER[0].depth, LADDER[0].recursion):
+        notes.append(f"free values nest at most {limits.depth} deep, and recursion goes {limits.recursion} deep")
+    if notes:
+        warn(f"The schema is narrowed to keep its automaton small: {'; '.join(notes)}.")
+    return automaton
+
+
+def _as_json(schema: Any) -> Any:
+    if hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema()
+    try:
+        text = schema if isinstance(schema, str | bytes) else json.dumps(schema)
+        return json.loads(text, parse_constant=int)  # NaN and Infinity are not JSON, and `int` refuses them.
+    except (TypeError, ValueError) as error:
+        remedy = "Give a dict, its JSON text, or a Pydantic model"
+        raise StillroomError(f"The schema is not JSON: {error}. {remedy}.") from None

@@ -1,0 +1,139 @@
+"""A subschema with what is needed to read it: its path, its draft, and where its references lead."""
+
+import json
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import referencing
+import referencing.exceptions
+from referencing import jsonschema as drafts
+
+from stillroom.core.errors import StillroomError
+
+NEWEST = 2020
+SPECIFICATIONS = {
+    4: drafts.DRAFT4,
+    6: drafts.DRAFT6,
+    7: drafts.DRAFT7,
+    2019: drafts.DRAFT201909,
+    2020: drafts.DRAFT202012,
+}
+DRAFT_NAMES = {"draft-03": 3, "draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
+DEEPEST_NESTING = 64
+KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class Place:
+    route: tuple[int, ...]
+    """How it was reached from the root. That tells places apart, and sorts them in the schema's order."""
+    negated: bool
+    """Whether it stands for the values that the subschema refuses."""
+    schema: Any = field(compare=False)
+    path: str = field(default="#", compare=False)
+    draft: int = field(default=NEWEST, compare=False)
+    resolver: Any = field(default=None, compare=False)
+    followed: tuple[int, ...] = field(default=(), compare=False)
+    """The targets of the references that led here."""
+
+    @classmethod
+    def root(cls, schema: Any) -> "Place":
+        root = cls((), False, schema)._entered()
+        resource = SPECIFICATIONS[root.draft].create_resource(schema)
+        return replace(root, resolver=referencing.Registry().resolver_with_root(resource))
+
+    def __invert__(self) -> "Place":
+        return replace(self, negated=not self.negated)
+
+    def child(self, *keys: str | int) -> "Place":
+        """The subschema under these keys, not negated."""
+        schema, route, path = self.schema, self.route, self.path
+        for key in keys:
+            route += (key if isinstance(key, int) else list(schema).index(key),)
+            schema, path = schema[key], f"{path}/{key}"
+        return replace(self, route=route, negated=False, schema=schema, path=path)._entered()
+
+    def children(self, keyword: str) -> list["Place"]:
+        return [self.child(keyword, index) for index in range(len(self.get(keyword, list)))]
+
+    def named_children(self, keyword: str) -> dict[str, "Place"]:
+        return {name: self.child(keyword, name) for name in self.get(keyword, dict)}
+
+    def standing_for(self, schema: Any, *marks: int) -> "Place":
+        """A schema of the reader's own making, which says the same as some part of this one."""
+        return replace(self, route=(*self.route, len(self.schema), *marks), schema=schema, draft=NEWEST)._entered()
+
+    def referent(self) -> "Place":
+        reference = self.get("$ref", str)
+        try:
+            found = self.resolver.lookup(reference)
+        except (referencing.exceptions.Unresolvable, ValueError, TypeError, AttributeError):
+            # The last two come from a search for the target that runs into a malformed part of the schema.
+            remedy = "Nothing is fetched: copy its target into the schema, under $defs, and refer to that"
+            raise self.error("$ref", f'points to "{reference}", which is not in the schema. {remedy}') from None
+        return replace(
+            self,
+            route=(*self.route, list(self.schema).index("$ref")),
+            schema=found.contents,
+            path=reference if reference.startswith("#/") else f"{self.path}/$ref",
+            resolver=found.resolver,
+            followed=(*self.followed, id(found.contents)),
+        )._entered(rebased=True)
+
+    def get(self, keyword: str, kind: type) -> Any:
+        """The keyword's value, or an empty one if it is absent."""
+        value = self.schema.get(keyword, kind())
+        if not isinstance(value, kind):
+            raise self._mistyped(keyword, KINDS[kind])
+        return value
+
+    def number(self, keyword: str) -> int | float:
+        value = self.schema[keyword]
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e309:
+            raise self._mistyped(keyword, "a number")
+        return value
+
+    def count(self, keyword: str) -> int:
+        if (value := self.number(keyword)) < 0 or value != math.floor(value):
+            raise self._mistyped(keyword, "a whole number, 0 or more")
+        return int(value)
+
+    def names(self, keyword: str, value: Any) -> list[str]:
+        if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
+            raise self._mistyped(keyword, "a list of names")
+        return value
+
+    def error(self, keyword: str, complaint: str) -> StillroomError:
+        return StillroomError(f'In the schema, "{keyword}" at {self.path} {complaint.rstrip(".")}.')
+
+    def refusal(self, keyword: str, reason: str) -> StillroomError:
+        return self.error(keyword, f"cannot be enforced: {reason}. Remove it, and check for it afterwards")
+
+    def _mistyped(self, keyword: str, wanted: str) -> StillroomError:
+        return self.error(keyword, f"is {json.dumps(self.schema[keyword])[:60]}. Make it {wanted}")
+
+    def _entered(self, rebased: bool = False) -> "Place":
+        if len(self.route) > 2 * DEEPEST_NESTING:
+            raise StillroomError(f"The schema nests too deep at {self.path[:200]}. Keep to {DEEPEST_NESTING} levels.")
+        if isinstance(self.schema, bool):
+            return self
+        if not isinstance(self.schema, dict):
+            found = json.dumps(self.schema)[:60]
+            raise StillroomError(f'The schema has {found} at {self.path}. Put a schema there, such as {{"type": …}}.')
+
+        place = self
+        if declared := self.get("$schema", str):
+            place = replace(self, draft=next((DRAFT_NAMES[name] for name in DRAFT_NAMES if name in declared), NEWEST))
+            if place.draft not in SPECIFICATIONS:
+                raise self.error("$schema", "names draft 3. Rewrite the schema for draft 4 or later")
+        if self.get("id" if place.draft == 4 else "$id", str) and self.resolver and not rebased:
+            resource = SPECIFICATIONS[place.draft].create_resource(self.schema)
+            place = replace(place, resolver=self.resolver.in_subresource(resource))
+        return place
+
+
+Rule = tuple[Place, ...]
+"""What all of these places allow. The empty rule allows anything."""
+
+NEVER: Rule = (Place((-1,), False, False),)

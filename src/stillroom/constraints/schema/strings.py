@@ -1,0 +1,84 @@
+"""The languages of strings' lengths, patterns and formats.
+
+Validators disagree at the edges, so a pattern or a format has two: the texts that surely pass, and those that may.
+"""
+
+import re
+from functools import lru_cache
+
+from stillroom.constraints.automata.automaton import Automaton, any_text
+from stillroom.constraints.automata.fragments import CHARACTER, repeated
+from stillroom.constraints.regex import matching, searching
+
+_YEAR = r"(?!0000)\d{4}"
+_LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"
+_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+_DATE = f"({_YEAR}-{_DAY}|{_LEAP_YEAR}-02-29)"
+_CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{_CLOCK}:[0-5]\d(\.\d+)?(Z|[+-]{_CLOCK})"
+_PERIOD = r"T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S)"
+_DURATION = rf"P(\d+W|{_PERIOD}|(\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)({_PERIOD})?)"
+
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_GROUP = "[0-9a-fA-F]{1,4}"
+_IPV6 = "|".join(
+    [f"({_GROUP}:){{7}}{_GROUP}", f"::({_GROUP}(:{_GROUP}){{0,6}})?", f"({_GROUP}:){{7}}:"]
+    + [f"({_GROUP}:){{{before}}}(:|(:{_GROUP}){{1,{7 - before}}})" for before in range(1, 7)]
+)
+_LABEL = "[A-Za-z0-9]+(-[A-Za-z0-9]+)*"
+_SHORT_LABEL = rf"(?![^.]{{41}}){_LABEL}"  # Six labels of 40 keep within a name's 253 characters.
+_ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
+_EMAIL = rf"{_ATOM}(\.{_ATOM})*@({_LABEL}\.)+[A-Za-z]{{2,}}"
+
+_ENCODED = "%[0-9a-fA-F]{2}"
+_SEGMENT = rf"([\w.~!$&'()*+,;=:@-]|{_ENCODED})"
+_ENDING = rf"(\?({_SEGMENT}|[/?])*)?(#({_SEGMENT}|[/?])*)?"
+_AUTHORITY = rf"//([\w.~:-]+@)?[\w.~-]*(:\d+)?(/{_SEGMENT}*)*"
+_URI = rf"[A-Za-z][A-Za-z0-9+.-]*:({_AUTHORITY}|/?{_SEGMENT}+(/{_SEGMENT}*)*){_ENDING}"
+_REFERENCE = rf"{_URI}|({_AUTHORITY}|(/?([\w.~-]|{_ENCODED})+(/{_SEGMENT}*)*|/)?){_ENDING}"
+_POINTER = "(/([^~/]|~[01])*)*"
+
+# For each format, the texts that pass, and a pattern that everything a validator passes is sure to fit.
+FORMATS = {
+    "date": (_DATE, r"[^:]*-[^:]*"),
+    "time": (_TIME, r"[^tT]*:[^tT]*"),
+    "date-time": (f"{_DATE}T{_TIME}", r".*-.*[tT ].*:.*"),
+    "duration": (_DURATION, r"[+-]?[pP].*"),
+    "email": (_EMAIL, r".*@.*"),
+    "hostname": (rf"{_SHORT_LABEL}(\.{_SHORT_LABEL}){{0,5}}", r"[^:/@]*"),
+    "ipv4": (rf"{_OCTET}(\.{_OCTET}){{3}}", r"[^a-z:]*\.[^a-z:]*"),
+    "ipv6": (_IPV6, r".*:.*:.*"),
+    "uri": (_URI, r".*:.*"),
+    "uri-reference": (_REFERENCE, r".*"),
+    "uri-template": (r"([\w.~:/?#=&-]|\{[A-Za-z]\w*\})*", r".*"),
+    "uuid": ("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12)), r".*-.*-.*-.*-.*"),
+    "json-pointer": (_POINTER, r"(/.*)?"),
+    "relative-json-pointer": (rf"\d(#|{_POINTER})", r"\d.*"),
+}
+FORMATS |= {f"idn-{name}": FORMATS[name] for name in ("email", "hostname")}
+FORMATS |= {"iri": FORMATS["uri"], "iri-reference": FORMATS["uri-reference"]}
+
+
+@lru_cache(256)
+def of_length(least: int, most: int | None) -> Automaton:
+    return Automaton.of(repeated(CHARACTER, least, most))
+
+
+def in_format(name: str, surely: bool) -> Automaton:
+    return matching(FORMATS[name][0]) if surely else matching(f"(?s){FORMATS[name][1]}")
+
+
+def not_in_format(name: str) -> Automaton:
+    return any_text() - in_format(name, surely=False)
+
+
+@lru_cache(256)
+def with_pattern(pattern: str, surely: bool) -> Automaton:
+    r"""JavaScript and Python differ on `\d`, `\w`, `\s`, `\b`, `.` and `$`. A text passes surely if it does in both."""
+    pattern = re.sub(r"(?<!\\)\(\?<(?=[A-Za-z_]\w*>)", "(?P<", pattern)
+    javascript, python = searching(pattern, ecma=True), searching(pattern, ecma=False)
+    return javascript & python if surely else javascript | python
+
+
+def without_pattern(pattern: str) -> Automaton:
+    return any_text() - with_pattern(pattern, surely=False)
