@@ -11,15 +11,17 @@ if TYPE_CHECKING:
     from stillroom.constraints.constraint import Constraint
     from stillroom.core.errors import StillroomError
     from stillroom.distillation.pipeline import distill
+    from stillroom.generation.pipeline import generate
     from stillroom.inference.classifier import Classifier
 
-__all__ = ["Classifier", "Constraint", "StillroomError", "distill"]
+__all__ = ["Classifier", "Constraint", "StillroomError", "distill", "generate"]
 
 _HOMES = {
     "Classifier": "inference.classifier",
     "Constraint": "constraints.constraint",
     "StillroomError": "core.errors",
     "distill": "distillation.pipeline",
+    "generate": "generation.pipeline",
 }
 
 

@@ -1,10 +1,8 @@
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json, printing
-from stillroom.core.errors import StillroomError
+from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json, printing, refuse_replacing
 from stillroom.core.progress import counted, notice
 from stillroom.inference.settings import PredictSettings
 
@@ -26,8 +24,7 @@ def predict(
     """
     settings = settings or PredictSettings()
     to_file = settings.out is not None and str(settings.out) != "-"
-    if settings.out and settings.out.exists() and Path(table).exists() and settings.out.samefile(table):
-        raise StillroomError(f"--out would replace {table}, the table that is being read. Give it another name.")
+    refuse_replacing(table, settings.out)
     counts = {"rows": 0, "answered": 0, "unsure": 0, "unfamiliar": 0, "empty": 0}
 
     with interruptible("No file was written or changed."):

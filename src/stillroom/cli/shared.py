@@ -36,6 +36,11 @@ def read_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollecti
     Dict(values, use_commands_as_keys=False, source=str(path))(app, commands, arguments)
 
 
+def refuse_replacing(table: str, out: Path | None) -> None:
+    if out and out.exists() and Path(table).exists() and out.samefile(table):
+        raise StillroomError(f"--out would replace {table}, the table that is being read. Give it another name.")
+
+
 def print_json(results: Any) -> None:
     print(json.dumps(results, indent=2))
 

@@ -17,6 +17,7 @@ from stillroom.constraints.automata.automaton import Automaton
 from stillroom.constraints.automata.fragments import HIGH, LOW
 from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
+from stillroom.core.progress import counted
 
 MOST_CLASS_EDGES = 60_000_000
 DEAD = 0  # The class of the tokens that no state allows.
@@ -35,6 +36,7 @@ class Alignment:
     start: int
     end: int
     accepting: np.ndarray
+    least_width: int
 
     @cached_property
     def remaining(self) -> np.ndarray:
@@ -55,10 +57,33 @@ class Alignment:
     def token_edges(self) -> int:
         return int(np.diff(self.members[0])[self.edge_class].sum())
 
-    def resized(self, width: int) -> "Alignment":
-        """For an output layer of this width. Ids beyond the vocabulary spell nothing."""
-        if width >= len(self.token_class):
+    @property
+    def shortest(self) -> int:
+        return int(self.remaining[self.start])
+
+    def require_length(self, length: int) -> None:
+        if self.shortest < 0:
+            raise StillroomError(
+                "This tokenizer has no tokens that spell any text the constraint accepts. Use one that covers every"
+                " byte, or allow other characters."
+            )
+        if length < self.shortest:
+            raise StillroomError(
+                f"No match fits in {counted(length, 'token')}: the shortest takes {self.shortest:,}. Allow at least"
+                " that many."
+            )
+
+    def fitted(self, width: int) -> "Alignment":
+        """For an output layer of this width. It may have ids that spell nothing, or lack the added tokens."""
+        if width == len(self.token_class):
+            return self
+        if width > len(self.token_class):
             return replace(self, token_class=np.pad(self.token_class, (0, width - len(self.token_class))))
+        if width < self.least_width:
+            raise StillroomError(
+                f"The last dimension has {width:,} entries, but the tokenizer has {len(self.token_class):,} tokens."
+                " Use the model's own tokenizer, and the shape [batch, length, vocabulary]."
+            )
         kept = np.isin(self.edge_class, self.token_class[:width])
         edges = {name: getattr(self, name)[kept] for name in ("edge_class", "sources", "targets")}
         return replace(self, token_class=self.token_class[:width], **edges)
@@ -93,7 +118,8 @@ def align(automaton: Automaton, vocabulary: Vocabulary, end_tokens: Sequence[int
     move, opening_target = np.divmod(distinct, end + 1)
     accepting = np.r_[automaton.accepting, True, automaton.accepting[:1] if opens else []].astype(bool)
     edges = _class_edges(move, opening_target - 1, bounds, sources, targets, accepting, end)
-    return Alignment(token_class, len(distinct) + 1, *edges, end + 1 if opens else 0, end, accepting)
+    start, least_width = end + 1 if opens else 0, max(vocabulary.trained, min(end_tokens) + 1)
+    return Alignment(token_class, len(distinct) + 1, *edges, start, end, accepting, least_width)
 
 
 @njit(cache=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from stillroom.constraints import regex
 from stillroom.constraints.automata.automaton import Automaton, any_text
 from stillroom.constraints.automata.spelling import in_utf8
-from stillroom.constraints.schema.documents import documents
+from stillroom.constraints.schema.documents import as_json, documents
 from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
 
@@ -23,12 +23,14 @@ _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBO
 class Constraint:
     """Make one with `from_regex`, `from_json_schema` or `containing`, and combine them with `&`, `|` and `~`."""
 
-    def __init__(self, automaton: Automaton, description: str) -> None:
+    def __init__(self, automaton: Automaton, description: str, schema: Any = None) -> None:
         if not automaton:
             raise StillroomError(
                 f"No text satisfies {description}. Look for parts that contradict each other, and loosen one."
             )
         self._automaton, self._description = automaton, description
+        self._schema = schema
+        """Kept while every accepted text is valid under it, so that a model can be shown it."""
 
     @classmethod
     def from_regex(cls, pattern: str | re.Pattern[str]) -> "Constraint":
@@ -48,7 +50,8 @@ class Constraint:
         """
         if not isinstance(whitespace, int) or not 0 <= whitespace <= 64:
             raise StillroomError(f"whitespace is {whitespace!r}. Give a number of characters from 0 to 64.")
-        return cls(documents(schema, whitespace), "the schema")
+        schema = as_json(schema)
+        return cls(documents(schema, whitespace), "the schema", schema)
 
     @classmethod
     def containing(cls, words: str | Iterable[str]) -> "Constraint":
@@ -88,7 +91,10 @@ class Constraint:
     def __and__(self, other: "Constraint") -> "Constraint":
         if not isinstance(other, Constraint):
             return NotImplemented
-        return Constraint(self._automaton & other._automaton, f"both {self._description} and {other._description}")
+        schema = other._schema if self._schema is None else self._schema
+        return Constraint(
+            self._automaton & other._automaton, f"both {self._description} and {other._description}", schema
+        )
 
     def __or__(self, other: "Constraint") -> "Constraint":
         if not isinstance(other, Constraint):

@@ -1,20 +1,20 @@
 """A constraint on one tokenizer's tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
 import torch
 
 from stillroom.constraints import decoding
-from stillroom.constraints.alignment import Alignment, align
+from stillroom.constraints.alignment import align
 from stillroom.constraints.automata.automaton import Automaton
 from stillroom.constraints.kernels import cpu, portable, reference
 from stillroom.constraints.kernels.gradient import LogProb, bad_values
+from stillroom.constraints.processor import BudgetedProcessor
 from stillroom.constraints.programme import Programme
 from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
-from stillroom.core.progress import counted
 
 BackendName = Literal["auto", "numba", "triton", "torch", "autograd"]
 
@@ -26,14 +26,14 @@ class Guide:
     """
 
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary, end_tokens: Sequence[int]) -> None:
-        self._alignment = _spellable(align(automaton, vocabulary, end_tokens))
-        self._least_width = max(vocabulary.trained, min(end_tokens) + 1)
+        self._alignment = align(automaton, vocabulary, end_tokens)
+        self._alignment.require_length(self.min_tokens)
         self._programmes: dict[int, Programme] = {}
 
     @property
     def min_tokens(self) -> int:
         """The length of the shortest match."""
-        return int(self._alignment.remaining[self._alignment.start])
+        return self._alignment.shortest
 
     def log_prob(
         self,
@@ -75,6 +75,11 @@ class Guide:
         """An exact draw from the positions' distributions, given that the result is accepted. See `best`."""
         return self._decode(logits, fixed, False, generator)
 
+    def logits_processor(self, max_new_tokens: int) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+        """For transformers: `generate(..., max_new_tokens=n, logits_processor=[guide.logits_processor(n)])`."""
+        self._alignment.require_length(max_new_tokens)
+        return BudgetedProcessor(self._alignment, max_new_tokens)
+
     def _decode(
         self, logits: torch.Tensor, fixed: torch.Tensor | None, best: bool, generator: torch.Generator | None
     ) -> torch.Tensor:
@@ -95,36 +100,10 @@ class Guide:
                 " For one sequence, add the batch with x[None]."
             )
         _, length, width = x.shape
-        if width not in self._programmes:
-            self._programmes[width] = Programme.of(self._aligned(width))
-        require_length(self._programmes[width].alignment, length)
-        return self._programmes[width]
-
-    def _aligned(self, width: int) -> Alignment:
-        if width == len(self._alignment.token_class):
-            return self._alignment
-        if width < self._least_width:
-            raise StillroomError(
-                f"The last dimension has {width:,} entries, but the tokenizer has {len(self._alignment.token_class):,}"
-                " tokens. Use the model's own tokenizer, and the shape [batch, length, vocabulary]."
-            )
-        return _spellable(self._alignment.resized(width))
-
-
-def require_length(alignment: Alignment, length: int) -> None:
-    if length < (shortest := int(alignment.remaining[alignment.start])):
-        raise StillroomError(
-            f"No match fits in {counted(length, 'token')}: the shortest takes {shortest:,}. Allow at least that many."
-        )
-
-
-def _spellable(alignment: Alignment) -> Alignment:
-    if alignment.remaining[alignment.start] < 0:
-        raise StillroomError(
-            "This tokenizer has no tokens that spell any text the constraint accepts. Use one that covers every byte,"
-            " or allow other characters."
-        )
-    return alignment
+        known = self._programmes.get(width)
+        alignment = known.alignment if known else self._alignment.fitted(width)
+        alignment.require_length(length)
+        return known or self._programmes.setdefault(width, Programme.of(alignment))
 
 
 def _workable(x: torch.Tensor) -> torch.Tensor:

@@ -48,8 +48,8 @@ class Programme:
         levels = [*np.unique(level, return_index=True)[1].tolist(), len(level)]
 
         bundle_nodes, bundles = np.unique(renamed[roots], return_inverse=True)
-        sources, targets, bundles = (part.astype(np.uint32) for part in (sources[firsts], targets[firsts], bundles))
-        return cls(alignment, renamed[left], renamed[right], levels, bundle_nodes, sources, targets, bundles)
+        starts, ends, own = (part.astype(np.uint32) for part in (sources[firsts], targets[firsts], bundles))
+        return cls(alignment, renamed[left], renamed[right], levels, bundle_nodes, starts, ends, own)
 
 
 @njit(cache=True)

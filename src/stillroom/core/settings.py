@@ -1,6 +1,7 @@
 """Settings dataclasses that check themselves, whether their values come from flags, a file or Python."""
 
 import difflib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from numbers import Integral, Real
@@ -14,6 +15,10 @@ Settings = TypeVar("Settings")
 
 def above(low: float, default: Any) -> Any:
     return field(default=default, metadata={"range": (low, float("inf"))})
+
+
+def at_least(low: float, default: Any) -> Any:
+    return field(default=default, metadata={"least": low})
 
 
 def within(low: float, high: float, default: Any) -> Any:
@@ -50,6 +55,10 @@ class Checked:
                 _refuse(entry.name, value, f"one of {', '.join(get_args(entry.type))}")
             elif "range" in entry.metadata:
                 _check_range(entry.name, value, entry.type in (int, int | None), *entry.metadata["range"])
+            elif "least" in entry.metadata and not (
+                isinstance(value, Real) and entry.metadata["least"] <= float(value) < math.inf
+            ):
+                _refuse(entry.name, value, f"a number of at least {entry.metadata['least']}")
 
 
 def _check_range(name: str, value: Any, whole: bool, low: float, high: float) -> None:

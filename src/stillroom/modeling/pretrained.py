@@ -1,6 +1,8 @@
 """A pretrained model whose configuration and tokenizer are at hand, and whose weights load only when needed."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -52,10 +54,22 @@ class Pretrained:
         positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
         return min(positions or LONGEST_PLAUSIBLE_CONTEXT, self.tokenizer.model_max_length)
 
-    def load(self, dtype: torch.dtype = torch.float32) -> Any:
-        """The model with its language-model head, or an encoder with no head."""
+    def defused(self, text: str) -> str:
+        """Break up anything that the tokenizer would take for a control token, such as `</s>`."""
+        return self._markers.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)
+
+    @cached_property
+    def _markers(self) -> re.Pattern[str]:
+        added = self.tokenizer.added_tokens_decoder.values()
+        markers = [token.content for token in added if token.special or token.content.startswith("<")]
+        return re.compile("|".join(re.escape(marker) for marker in markers if len(marker) > 1) or "(?!)")
+
+    def load(self, dtype: torch.dtype = torch.float32, auto: Any = None) -> Any:
+        """The model with its language-model head, or an encoder with no head, unless an `auto` class is named."""
         with hub.loading(self.name):
-            model = self._auto().from_pretrained(self.name, dtype=dtype, trust_remote_code=self.trust_remote_code)
+            model = (auto or self._auto()).from_pretrained(
+                self.name, dtype=dtype, trust_remote_code=self.trust_remote_code
+            )
         return model.eval()
 
     def skeleton(self) -> Any:

@@ -1,6 +1,5 @@
 """A prompt, its examples and its labels as one local model's tokens."""
 
-import re
 from collections.abc import Sequence
 
 from stillroom.core.errors import StillroomError
@@ -23,13 +22,9 @@ class Dialogue:
         self.chats = model.kind == "causal" and bool(self.tokenizer.chat_template)
         self.text_tokens = text_tokens
 
-        added = self.tokenizer.added_tokens_decoder.values()
-        markers = [token.content for token in added if token.special or token.content.startswith("<")]
-        self.markers = re.compile("|".join(re.escape(marker) for marker in markers if len(marker) > 1) or "(?!)")
-
         self.continuations = self._continuations(names)
         shortened = self.shorten([text for text, _ in examples], text_tokens)[0]
-        self.examples = [(text, self._defused(name)) for text, (_, name) in zip(shortened, examples, strict=True)]
+        self.examples = [(text, self.model.defused(name)) for text, (_, name) in zip(shortened, examples, strict=True)]
 
     def room(self, prompts: Sequence[Prompt]) -> int:
         """How many tokens of a text fit beside the longest instruction, which is never cut."""
@@ -48,7 +43,7 @@ class Dialogue:
 
     def shorten(self, texts: Sequence[str], room: int) -> tuple[list[str], int]:
         """The texts cut to `room` tokens, and how many were cut."""
-        whole = [self._defused(text) for text in texts]
+        whole = [self.model.defused(text) for text in texts]
         heads = [text[: room * CHARACTERS_PER_TOKEN] for text in whole]
         if not heads:
             return [], 0
@@ -67,8 +62,8 @@ class Dialogue:
         return opening, self.tokenizer("".join(after), add_special_tokens=False)["input_ids"]
 
     def _rendered(self, prompt: Prompt, text: str) -> str:
-        asked = self._defused(prompt.around(text))
-        shots = [(self._defused(prompt.around(example)), name) for example, name in self.examples]
+        asked = self.model.defused(prompt.around(text))
+        shots = [(self.model.defused(prompt.around(example)), name) for example, name in self.examples]
         if self.chats:
             turns = []
             for question, name in shots:
@@ -87,7 +82,7 @@ class Dialogue:
             return both[len(before) :]
 
         seq2seq = self.model.kind == "seq2seq"
-        spelled = [after("", name) if seq2seq else after(CUE, f" {name}") for name in map(self._defused, names)]
+        spelled = [after("", name) if seq2seq else after(CUE, f" {name}") for name in map(self.model.defused, names)]
         if seq2seq and (forced := getattr(self.model.config, "forced_bos_token_id", None)) is not None:
             spelled = [[forced, *tokens] for tokens in spelled]
 
@@ -105,7 +100,3 @@ class Dialogue:
             ending = [self.tokenizer.eos_token_id] if seq2seq or self.chats else after(CUE, "\n")
             spelled = [tokens + ending for tokens in spelled]
         return spelled
-
-    def _defused(self, text: str) -> str:
-        """Break up anything that the tokenizer would take for a control token, such as `</s>`."""
-        return self.markers.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)

@@ -22,7 +22,7 @@ COMFORTABLE_STATES = 100_000
 
 def documents(schema: Any, whitespace: int) -> Automaton:
     try:
-        root = Place.root(_as_json(schema))
+        root = Place.root(schema)
         for limits in LADDER:
             if (automaton := _within(limits, root, whitespace)) is not None:
                 return automaton
@@ -46,12 +46,12 @@ def _within(limits: Limits, root: Place, whitespace: int) -> Automaton | None:
     return automaton
 
 
-def _as_json(schema: Any) -> Any:
+def as_json(schema: Any) -> Any:
     if hasattr(schema, "model_json_schema"):
         schema = schema.model_json_schema()
     try:
         text = schema if isinstance(schema, str | bytes) else json.dumps(schema)
         return json.loads(text, parse_constant=int)  # NaN and Infinity are not JSON, and `int` refuses them.
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         remedy = "Give a dict, its JSON text, or a Pydantic model"
         raise StillroomError(f"The schema is not JSON: {error}. {remedy}.") from None

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import sys
 import tempfile
@@ -26,14 +27,17 @@ _HARMLESS = r"^[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)?$"
 
 
 @contextmanager
-def table_writer(target: str | Path | None, print_json: bool = False) -> Iterator[Write]:
+def table_writer(
+    target: str | Path | None, print_json: bool = False, json_column: str | None = None
+) -> Iterator[Write]:
     """Give a function that appends a frame to `target`, whose suffix picks the format.
 
-    None or "-" prints CSV, or JSON Lines with `print_json`.
+    None or "-" prints CSV, or JSON Lines with `print_json`. In JSON Lines, the texts in `json_column` are written as
+    the values that they spell.
     """
     if target is None or str(target) == "-":
         with _delimited_writer(_print, ",") as write:
-            yield (lambda frame: _print(_json_lines(frame))) if print_json else write
+            yield (lambda frame: _print(_json_lines(frame, json_column))) if print_json else write
         return
 
     path = Path(target).expanduser()
@@ -61,7 +65,7 @@ def table_writer(target: str | Path | None, print_json: bool = False) -> Iterato
             if suffix in (".csv", ".tsv"):
                 yield stack.enter_context(_delimited_writer(file.write, "," if suffix == ".csv" else "\t"))
             else:
-                yield lambda frame: file.write(_json_lines(frame))
+                yield lambda frame: file.write(_json_lines(frame, json_column))
 
 
 def write_label_sheet(target: Path, frame: pl.DataFrame, label_column: str, labels: Sequence[str]) -> None:
@@ -119,7 +123,12 @@ def _delimited_writer(send: Callable[[bytes], object], delimiter: str) -> Iterat
         )
 
 
-def _json_lines(frame: pl.DataFrame) -> bytes:
+def _json_lines(frame: pl.DataFrame, json_column: str | None = None) -> bytes:
+    if json_column in frame.columns:
+        rows, key = _json_lines(frame.drop(json_column)).splitlines(), json.dumps(json_column).encode()
+        values = frame[json_column].fill_null("null").str.replace_all(r"[\r\n]", " ").cast(pl.Binary)
+        return b"".join(b"%s,%s:%s}\n" % (row[:-1], key, value) for row, value in zip(rows, values, strict=True))
+
     # polars has no JSON for bytes or Python objects, at any depth.
     opaque = [column for column in frame if column.dtype == pl.Object or "Binary" in str(column.dtype)]
     return frame.with_columns(map(as_text, opaque)).write_ndjson().encode()

@@ -1,0 +1,122 @@
+"""Masked diffusion. Each step draws all the open positions jointly from the automaton, and keeps the surest.
+
+What is kept is part of a draw that matched, so a completion always exists. Each draw is exact for that step's
+distributions; the whole trajectory is not an exact sample of the model given the constraint.
+"""
+
+import re
+from typing import Any
+
+import torch
+
+from stillroom.constraints.constraint import Constraint
+from stillroom.constraints.decoding import FREE
+from stillroom.core.errors import StillroomError
+from stillroom.generation.sampler import Sample, Sampler, Tokens, chat_tokens, declared_ends, with_schema
+from stillroom.generation.settings import GenerateSettings
+from stillroom.modeling.pretrained import Pretrained
+
+GAP = "<mask>"
+# Models trained to generate, which end a text with end tokens. Dream's output at a position is about the next one.
+DIFFUSION_MODELS, SHIFTED_MODELS = ("llada", "dream"), ("dream",)
+
+
+def is_diffusion_model(config: Any) -> bool:
+    return config.model_type.lower().startswith(DIFFUSION_MODELS)
+
+
+class MaskedSampler(Sampler):
+    kind, options = "masked", ("temperature", "steps", "fill")
+
+    def __init__(self, model: Pretrained, network: Any, rule: Constraint, settings: GenerateSettings) -> None:
+        tokenizer, self.pads = model.tokenizer, is_diffusion_model(model.config)
+        masks = getattr(model.config, "mask_token_id", None), tokenizer.mask_token_id
+        if masks == (None, None):
+            raise StillroomError(f"{model.name} declares no mask token. Choose a masked language model.")
+        self.model, self.network, self.mask = model, network, next(token for token in masks if token is not None)
+        self.shift = int(model.config.model_type.lower().startswith(SHIFTED_MODELS))
+
+        separated = not self.pads and tokenizer.sep_token_id is not None
+        ends = [tokenizer.sep_token_id] if separated else declared_ends(model.config, tokenizer)
+        self.closing = [] if self.pads else ends[:1]
+        self.given = None if settings.fill is None else _with_gaps(model, settings.fill)
+        super().__init__(tokenizer, rule, settings, len(self.given) if self.given else 32, ends)
+        if self.given:
+            self._check_gaps(self.given)
+
+    @property
+    def room(self) -> int:
+        return self.model.context - len(self.given or range(self.budget)) - len(self.closing)
+
+    def encode(self, prompt: str) -> Tokens:
+        if self.pads and self.tokenizer.chat_template:
+            return chat_tokens(self.model, with_schema(prompt, self.rule))
+        starts = self.tokenizer.cls_token_id, self.tokenizer.bos_token_id, *self.end_tokens[: self.shift]
+        opening = [token for token in starts if token is not None][:1]
+        return opening + self.tokenizer.encode(self.model.defused(prompt), add_special_tokens=False)
+
+    @torch.no_grad()
+    def draw(self, prompts: list[Tokens]) -> list[Sample]:
+        before = torch.tensor(prompts, device=self.network.device, dtype=torch.long)
+        settled = torch.tensor([self.given or [FREE] * self.budget] * len(prompts), device=before.device)
+
+        steps = min(self.settings.steps or self.budget, int((settled[0] == FREE).sum()))
+        for left in range(steps, 0, -1):
+            if not (unsettled := settled == FREE).any():
+                break
+            logits, deciding_length = self._logits(before, settled), left == steps and not self.given
+            if not self.pads:
+                # Such a model hardly ever predicts its separator. So the first draw takes the length with ending as
+                # likely as all else, and later draws keep it.
+                logits[..., self.end_tokens[0]] = logits.logsumexp(2) if deciding_length else -torch.inf
+
+            drawn = self._drawn(logits, settled)
+            if not self.pads:
+                settled = settled.where(drawn != self.end_tokens[0], drawn)
+                unsettled = settled == FREE
+            sureness = logits.gather(2, drawn[..., None])[..., 0] - logits.logsumexp(2)
+            rank = sureness.where(unsettled, -torch.inf).argsort(dim=1, descending=True).argsort(1)
+            settled = drawn.where(unsettled & (rank < unsettled.sum(1, keepdim=True) / left), settled)
+        return [self.sample_of(row, not self.given and self.fills_budget(row)) for row in settled.tolist()]
+
+    def _drawn(self, logits: torch.Tensor, settled: torch.Tensor) -> torch.Tensor:
+        if not self.temperature:
+            return self.guide.best(logits=logits, fixed=settled)
+        return self.guide.sample(logits=logits if self.temperature == 1 else logits / self.temperature, fixed=settled)
+
+    def _logits(self, before: torch.Tensor, settled: torch.Tensor) -> torch.Tensor:
+        closing = before.new_tensor(self.closing).expand(len(before), -1)
+        written = torch.cat([settled.where(settled != FREE, self.mask), closing], 1)
+        inputs = {"input_ids": torch.cat([before, written], 1)}
+        if not self.pads:  # It sees one separator, and nothing after that.
+            seen = (written == self.end_tokens[0]).cumsum(1) <= 1
+            inputs["attention_mask"] = torch.cat([torch.ones_like(before), seen.long()], 1)
+        start = before.shape[1] - self.shift
+        return self.network(**inputs).logits[:, start : start + settled.shape[1]].float().contiguous()
+
+    def _check_gaps(self, given: Tokens) -> None:
+        if len(given) > self.budget:
+            raise StillroomError(f"The text to fill has {len(given):,} tokens, over the budget. Raise --max-tokens.")
+        logits = torch.zeros(1, len(given), len(self.vocabulary))
+        logits[..., self.end_tokens] = 0 if self.pads else -torch.inf
+        try:
+            self.guide.best(logits=logits, fixed=torch.tensor([given]))
+        except StillroomError:
+            raise StillroomError(
+                f"No way of filling the gaps makes the whole text match. Each {GAP} is one token: change their number,"
+                " the text or the constraint."
+            ) from None
+
+
+def _with_gaps(model: Pretrained, text: str) -> Tokens:
+    """A token carries its own leading space, so the space before a gap goes with the gap."""
+    if GAP not in text:
+        raise StillroomError(f"The text to fill has no gap. Write {GAP} for each missing token.")
+    first, *rest = re.split(f" ?{GAP}", text)
+    tokens = model.tokenizer.encode(model.defused(first), add_special_tokens=False)
+    for part in rest:
+        # After a word, so that SentencePiece does not take the part for the start of a text and add a space.
+        lead, both = model.tokenizer(["a", "a" + model.defused(part)], add_special_tokens=False)["input_ids"]
+        alone = model.tokenizer.encode(model.defused(part), add_special_tokens=False)
+        tokens += [FREE, *(both[len(lead) :] if both[: len(lead)] == lead else alone)]
+    return tokens

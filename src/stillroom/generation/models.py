@@ -1,0 +1,68 @@
+"""From a model, by name or already loaded, to the sampler of its kind."""
+
+from os import PathLike
+from typing import Any
+
+import torch
+import transformers
+
+from stillroom.constraints.constraint import Constraint
+from stillroom.constraints.vocabulary import Vocabulary
+from stillroom.core.errors import StillroomError
+from stillroom.generation.causal import CausalSampler
+from stillroom.generation.continuous import folder
+from stillroom.generation.continuous.guidance import ContinuousSampler
+from stillroom.generation.masked import MaskedSampler, is_diffusion_model
+from stillroom.generation.sampler import Sampler
+from stillroom.generation.settings import GenerateSettings
+from stillroom.modeling.acceleration import accelerate
+from stillroom.modeling.devices import choose_hardware
+from stillroom.modeling.pretrained import Pretrained
+
+
+def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, tokenizer: Any = None) -> Sampler:
+    if not isinstance(rule, Constraint):
+        raise StillroomError(f"The constraint is a {type(rule).__name__}. Make one with Constraint.from_regex(...).")
+    if not isinstance(model, str | PathLike):
+        return _of_loaded(model, tokenizer, rule, settings)
+
+    name, hardware = str(model), choose_hardware(settings.device)
+    if found := folder.locate(name):
+        denoiser, tokenizer = folder.load(found)
+        sampler = ContinuousSampler(denoiser.to(hardware.device), tokenizer, rule, settings)
+        accelerate(denoiser.blocks, torch.float32)
+        return sampler
+
+    opened = Pretrained.open(name, settings.trust_remote_code)
+    masked = _is_masked(opened)
+    Vocabulary.of(opened.tokenizer)  # A tokenizer that cannot be aligned is refused before the weights are fetched.
+    auto = transformers.AutoModel if is_diffusion_model(opened.config) else transformers.AutoModelForMaskedLM
+    network = opened.load(hardware.dtype, auto if masked else None).requires_grad_(False).to(hardware.device)
+    accelerate(network, hardware.dtype)
+    return (MaskedSampler if masked else CausalSampler)(opened, network, rule, settings)
+
+
+def _of_loaded(network: Any, tokenizer: Any, rule: Constraint, settings: GenerateSettings) -> Sampler:
+    if not hasattr(network, "get_output_embeddings") or tokenizer is None:
+        raise StillroomError("Give a model's name or folder, or a loaded transformers model with tokenizer=.")
+    opened = Pretrained(type(network).__name__, network.config, tokenizer)
+    if network.get_output_embeddings() is None:
+        raise _unsupported(opened.name)
+    masked = is_diffusion_model(opened.config) or opened.kind == "encoder"
+    return (MaskedSampler if masked else CausalSampler)(opened, network, rule, settings)
+
+
+def _is_masked(model: Pretrained) -> bool:
+    if is_diffusion_model(model.config):
+        return True
+    saved_as = model.config.architectures or ["LMHeadModel"]
+    if not model.predicts_words or any(name.endswith(("Classification", "QuestionAnswering")) for name in saved_as):
+        raise _unsupported(model.name)
+    return model.kind == "encoder"
+
+
+def _unsupported(name: str) -> StillroomError:
+    return StillroomError(
+        f"{name} has no layer that predicts tokens, so it cannot generate. Give a left-to-right or masked language"
+        " model, or a folder from train-diffusion."
+    )

@@ -1,0 +1,75 @@
+"""The settings of `generate` and `train-diffusion`: the only home of their defaults and their help."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from stillroom.core.settings import Checked, above, at_least
+from stillroom.core.tables.options import TableOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuidanceSettings(Checked):
+    scale: float = at_least(0, 2.5)
+    """How hard a continuous model is steered toward the constraint. At 0, only the last step enforces it."""
+    schedule: Literal["constant", "rising", "falling"] = "constant"
+    """How the scale changes from the first step to the last. Its mean stays the same."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateSettings(Checked):
+    max_tokens: int | None = above(0, None)
+    """The budget of each sample. If unset: 256 left to right, 32 for a masked model, and 64 for a continuous one."""
+    samples: int = above(0, 1)
+    """How many to draw for each prompt."""
+    temperature: float | None = at_least(0, None)
+    """0 takes the likeliest tokens. If unset, 0 for one sample and 1 for several. A continuous model has none."""
+    beams: int = above(0, 1)
+    """The width of a left-to-right model's beam search."""
+    steps: int | None = above(0, None)
+    """Passes through a diffusion model. If unset, one a token for a masked model, and 256 for a continuous one."""
+    guidance: GuidanceSettings = field(default_factory=GuidanceSettings)
+    fill: str | None = None
+    """A text for a masked model to complete, with <mask> for each missing token. The constraint is on the whole."""
+    batch_size: int = above(0, 16)
+    """Samples drawn at once."""
+    seed: int = above(-1, 0)
+    """The same seed and batch size give the same samples."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:1 or mps."""
+    trust_remote_code: bool = False
+    """Run the code that comes with a model, as LLaDA and Dream need."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateTableSettings(GenerateSettings, TableOptions):
+    out: Path | None = None
+    """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output."""
+    prefix: str = ""
+    """Put this before the name of each added column."""
+
+    def __post_init__(self) -> None:
+        TableOptions.__post_init__(self)
+        Checked.__post_init__(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffusionSettings(Checked, TableOptions):
+    preset: Literal["cpu", "small", "large"] = "cpu"
+    """The model's size: 1.4 million weights for a CPU, or 40 million or 1.3 billion for a GPU."""
+    steps: int | None = above(0, None)
+    """Training steps. If unset, the preset's."""
+    length: int | None = above(3, None)
+    """Tokens in a text, its prompt included. If unset, 64 for the cpu preset and 256 for the others."""
+    batch_size: int | None = above(1, None)
+    """Texts in a step. If unset, the preset's."""
+    learning_rate: float | None = above(0, None)
+    """If unset, the preset's."""
+    seed: int = above(-1, 0)
+    """Decides the first weights, the order of the texts and the noise."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:1 or mps."""
+
+    def __post_init__(self) -> None:
+        TableOptions.__post_init__(self)
+        Checked.__post_init__(self)
