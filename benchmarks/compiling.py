@@ -34,12 +34,16 @@ def ours(words):
     return build
 
 
-def outlines(words):
+def outlines_vocabulary(words):
     tokens = defaultdict(list)
     for token, spelling in enumerate(Vocabulary.of(words).spellings):
         if spelling:
             tokens[spelling].append(token)
-    vocabulary = outlines_core.Vocabulary(words.eos_token_id, tokens)
+    return outlines_core.Vocabulary(words.eos_token_id, tokens)
+
+
+def outlines(words):
+    vocabulary = outlines_vocabulary(words)
 
     def build(schema):
         index = outlines_core.Index(outlines_core.json_schema.build_regex_from_schema(json.dumps(schema)), vocabulary)

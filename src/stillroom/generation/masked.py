@@ -40,7 +40,7 @@ class MaskedSampler(Sampler):
         ends = [tokenizer.sep_token_id] if separated else declared_ends(model.config, tokenizer)
         self.closing = [] if self.pads else ends[:1]
         self.given = None if settings.fill is None else _with_gaps(model, settings.fill)
-        super().__init__(tokenizer, rule, settings, len(self.given) if self.given else 32, ends)
+        super().__init__(tokenizer, rule, settings, model.context if self.given else 32, ends)
         if self.given:
             self._check_gaps(self.given)
 
