@@ -110,6 +110,8 @@ def main():
             wrongly_accepted[engine] += verdicts.count((True, False))
 
     by_all = set.intersection(*map(set, times.values()))
+    spared = sum(longest(schema) > arguments.longest for schema in schemas(arguments.data).values())
+    print(f"outlines-core was not given {spared} schemas, with a maxLength above {arguments.longest:,}.")
     print(f"Times are over the {len(by_all)} schemas that all three compile.")
     for engine, spent in times.items():
         median, slow, slowest = np.percentile([1000 * spent[name] for name in by_all], [50, 90, 100])

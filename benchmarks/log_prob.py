@@ -2,16 +2,19 @@
 
     python benchmarks/log_prob.py DATA RESULTS.jsonl [--device cuda] [--backend triton]
 
-Finished cases are kept in RESULTS and not run again. The floor is `probs.clone()`: one read and one write.
+Finished cases are kept in RESULTS and not run again. The floor is one read of the probabilities and one
+write to new memory, as a gradient must be, by the faster of torch's and NumPy's allocators. "In place" reuses it.
 """
 
 import argparse
+import ctypes
 import json
 import re
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,7 +28,8 @@ from stillroom.constraints.kernels import cpu, portable, reference, wide
 SHAPES = [(1, 64), (1, 256), (4, 64), (4, 256), (16, 64), (16, 256)]
 DISSECTED = 4, 64
 DENSE_EDGES = 40_000
-PATIENCE = 4  # Seconds. The edge-wise pass is left out of a shape at which it would take longer.
+MOST_EDGES = 20_000_000  # Beyond this, the baselines take many gigabytes and minutes a call, and are left out.
+PATIENCE = {"sparse": 60, "scatter": 60, "edgewise": 3}  # Seconds. A baseline skips a shape that would take it longer.
 
 
 class Stopwatch(Counter):
@@ -85,13 +89,19 @@ class Baselines:
 
 
 def seconds(function, probs):
-    """The least of up to 7 runs, within a second or so."""
+    """The least of up to 7 runs, within half a second or so."""
     times = []
-    while len(times) < 7 and sum(times) < 1:
+    while len(times) < 7 and sum(times) < 0.5:
         start = time.perf_counter()
         function(probs)[0, 0, 0].item()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def floors(probs):
+    source, out = probs.detach(), torch.zeros_like(probs)
+    fresh = [torch.clone] + [lambda x: torch.from_numpy(np.empty(x.shape, np.float32)).copy_(x)] * probs.is_cpu
+    return {"floor": min(seconds(copy, source) for copy in fresh), "in_place": seconds(out.copy_, source)}
 
 
 def peak_megabytes(function, probs):
@@ -100,6 +110,7 @@ def peak_megabytes(function, probs):
     def resident(field):
         return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
+    ctypes.CDLL(None).malloc_trim(0)  # Or memory freed earlier would be used again, unseen.
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     function(probs)
@@ -110,7 +121,7 @@ def dissected(ours, baselines, probs):
     """Shares of the time. Memory traffic is the floor, and is taken out of the passes that cause it."""
     stages = {"scatter-add": [(cpu, "masses"), (cpu, "spread")], "log-space": [(wide, "weigh")]}
     stages["arithmetic"] = [(wide, "recur"), (wide, "differentiate")]
-    own, edgewise, floor = Stopwatch(), Stopwatch(), seconds(torch.clone, probs.detach())
+    own, edgewise, floor = Stopwatch(), Stopwatch(), floors(probs)["floor"]
     with ExitStack() as stack:
         for name, places in stages.items():
             for module, function in places:
@@ -135,23 +146,29 @@ def measure(guide, every, backend):
     def ours(probs):
         return torch.autograd.grad(guide.log_prob(probs=probs, backend=backend).sum(), probs)[0]
 
-    programme = guide._programme_for(every)
-    baselines, rows, rates = Baselines(programme.alignment, every), [], {}
-    sizes = {"token_edges": programme.alignment.token_edges, "states": len(programme.alignment.accepting)}
+    def from_logits(logits):
+        return torch.autograd.grad(guide.log_prob(logits=logits, backend=backend).sum(), logits)[0]
+
+    alignment, rows = guide._programme_for(every).alignment, []
+    sizes = {"token_edges": alignment.token_edges, "states": len(alignment.accepting)}
+    baselines = Baselines(alignment, every) if alignment.token_edges < MOST_EDGES else None
+    rates = dict.fromkeys(PATIENCE if baselines else (), 0)
     for batch, length in (shape for shape in SHAPES if shape[1] >= guide.min_tokens):
         probs = every.flatten(0, 1)[: batch * length].view(batch, length, -1).requires_grad_()
-        if not rows:
+        if not rows:  # This also warms each method up.
             expected = ours(probs)
-            for method in baselines.sparse, baselines.edgewise:
-                assert (method(probs) - expected).norm() < 1e-2 * expected.norm()
+            for name in rates:
+                assert (getattr(baselines, name)(probs) - expected).norm() < 1e-2 * expected.norm()
 
-        row = {"floor": seconds(torch.clone, probs.detach()), "ours": seconds(ours, probs)}
-        for name in "sparse", "scatter", "edgewise":
-            # A form of autograd that was three times slower than the other is not tried again.
-            outrun = name != "edgewise" and rates.get(name, 0) > 3 * min(
-                rates.get(form, 9) for form in ("sparse", "scatter")
-            )
-            if not outrun and (name != "edgewise" or rates.get(name, 0) * batch * length < PATIENCE):
+        row = floors(probs) | {"ours": seconds(ours, probs)}
+        if (batch, length) == DISSECTED:
+            row["logits"] = seconds(from_logits, probs.detach().log().requires_grad_())
+        # A form of autograd that was twice as slow as the other is not tried again.
+        outrun = [
+            form for form, other in permutations(("sparse", "scatter")) if rates.get(form, 0) > 2 * rates.get(other, 0)
+        ]
+        for name in rates:
+            if name not in outrun and rates[name] * batch * length < PATIENCE[name]:
                 row[name] = seconds(getattr(baselines, name), probs)
                 rates[name] = row[name] / (batch * length)
         if (batch, length) == DISSECTED and "edgewise" in row and probs.is_cpu and backend in ("auto", "numba"):
@@ -168,6 +185,8 @@ def summarise(results):
         "autograd / ours": ("autograd", "ours"),
         "edge-wise / ours": ("edgewise", "ours"),
         "ours / floor": ("ours", "floor"),
+        "ours / in place": ("ours", "in_place"),
+        "logits / probs": ("logits", "ours"),
     }
     means = [(pl.col(a) / pl.col(b)).log().mean().exp().round(2).alias(name) for name, (a, b) in ratios.items()]
     means += [(pl.col("ours") / pl.col("floor")).max().round(2).alias("worst / floor"), pl.len()]
@@ -177,7 +196,7 @@ def summarise(results):
         print(f"Geometric means where there are over {DENSE_EDGES:,} token edges:")
         for keys in ["tokenizer"], ["batch", "length"]:
             print(dense.group_by(keys, maintain_order=True).agg(means))
-        print(dense.select(*means, pl.col("edgewise").count().alias("with edge-wise")))
+        print(dense.select(*means, pl.col("autograd", "edgewise").count().name.prefix("with ")))
         if parts := [row["parts"] for row in results if "parts" in row and row["token_edges"] > DENSE_EDGES]:
             print(f"Mean shares of the time, and memory, over {len(parts)} cases at {DISSECTED}:")
             frame = pl.DataFrame([{"method": method, **shares} for each in parts for method, shares in each.items()])

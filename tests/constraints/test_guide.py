@@ -191,6 +191,9 @@ def test_half_precision_and_strided_input_are_taken():
     assert torch.equal(value, guide.log_prob(logits=logits.float().contiguous()))
     assert logits.grad.dtype == torch.bfloat16
 
+    faint = torch.tensor([[[1, 1e-6, 0, 0]]], dtype=torch.float16, requires_grad=True)
+    assert torch.autograd.grad(guide.log_prob(probs=faint).sum(), faint)[0].isfinite().all()
+
 
 @pytest.mark.parametrize("bad", [-0.5, math.nan, math.inf])
 @pytest.mark.parametrize("token", range(4))
@@ -211,6 +214,7 @@ def test_bad_numbers_are_refused(backend, device, bad, token):
     [
         (lambda guide: guide.log_prob(probs=torch.ones(1, 2, 4)), "No match fits in 2 tokens: the shortest takes 3"),
         (lambda guide: guide.best(logits=torch.ones(1, 2, 4)), "the shortest takes 3"),
+        (lambda guide: guide.best(logits=torch.ones(1, 3, 4), fixed=[[1, None, 2]]), "whole numbers"),
         (lambda guide: guide.log_prob(), "Give one of the two"),
         (lambda guide: guide.log_prob(probs=torch.ones(3, 4)), r"add the batch with x\[None\]"),
         (lambda guide: guide.log_prob(probs=torch.ones(1, 4, 3)), "the tokenizer has 4 tokens"),

@@ -1,8 +1,8 @@
 import datetime
 import enum
 import json
-import uuid
 from collections import defaultdict
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -101,11 +101,33 @@ CASES = {
         ['{"a":1,"b":1}'],
         ['{"a":null,"b":1}', '{"b":1,"a":null}'],
     ),
-    "oneOf tells formats apart": (
-        {"oneOf": [string(format="date"), string(format="time")]},
-        ['"2020-01-01"', '"10:00:00Z"'],
+    "a format alone cannot tell branches apart, since a validator may skip it": (
+        {"oneOf": [string(format="date"), string(format="time"), {"const": 1}]},
+        ["1"],
+        ['"2020-01-01"'],
+    ),
+    "many open branches": (
+        {
+            "oneOf": [
+                {"type": "object", "required": [*keys], "properties": dict.fromkeys(keys, string())}
+                for keys in ("abc", "def", "ghi", "jkl")
+            ]
+        },
+        ['{"a":"","b":"","c":""}', '{"j":"","k":"","l":"","x":1}'],
+        ['{"a":"","b":"","c":"","d":"","e":"","f":""}'],
+    ),
+    "a labelled enum": ({"oneOf": [{"const": n % 249, "title": "x"} for n in range(250)]}, ["1", "248"], ["0", "249"]),
+    "a lowered maximum leaves room for what is needed": (
+        {"maxLength": 9000, "allOf": [string(minLength=2100)]},
+        [json.dumps("x" * 2200)],
         ['"x"'],
     ),
+    "a large maximum that a pattern never reaches": (
+        string(maxLength=10**6, pattern="^(a|b{2500})$"),
+        [json.dumps("b" * 2500)],
+        ['"b"'],
+    ),
+    "a default that is not JSON": ({"type": "number", "default": float("inf")}, ["1"], ["Infinity"]),
     "a repeated key cannot undo a witness": (
         {"type": "object", "not": {"additionalProperties": {"type": "integer"}}},
         ['{"x":1,"y":"a"}'],
@@ -190,14 +212,27 @@ def test_a_bound_is_exact(bound, keyword):
 
 
 @pytest.mark.parametrize("name", sorted(FORMATS))
-def test_formatted_strings_pass_the_format_and_fail_its_negation(name):
+def test_formatted_strings_pass_the_format(name):
     rule = Constraint.from_json_schema(string(format=name))
     assert_sound(rule, string(format=name), count=15 if "iri" in name else 100)
 
-    other = Constraint.from_json_schema(
-        {"not": {"format": name}, "type": "string"} if FORMATS[name][1] != ".*" else {"const": 1}
-    )
-    assert not any(map(other.accepts, drawn(rule, 50)))
+
+def union_of_references(count, following):
+    def either(index):
+        return {"anyOf": [{"type": "null"}, *({"$ref": f"#/$defs/{other}"} for other in following(index))]}
+
+    return {
+        "$ref": "#/$defs/0",
+        "$defs": {str(n): closed(op={"const": n}, l=either(n), r=either(n)) for n in range(count)},
+    }
+
+
+@pytest.mark.parametrize(("count", "following"), [(4, lambda n: range(4)), (7, lambda n: [(n + 1) % 7])])
+def test_mutual_recursion_is_narrowed_and_not_refused(count, following):
+    schema = union_of_references(count, following)
+    rule = Constraint.from_json_schema(schema)
+    assert rule.accepts('{"op":0,"l":{"op":1,"l":{"op":2,"l":null,"r":null},"r":null},"r":null}')
+    assert_sound(rule, schema, count=10)
 
 
 def test_a_pydantic_model_reads_what_is_drawn():
@@ -215,7 +250,7 @@ def test_a_pydantic_model_reads_what_is_drawn():
     class Owner(pydantic.BaseModel, extra="forbid"):
         name: Annotated[str, pydantic.Field(min_length=1, max_length=8)]
         born: datetime.date
-        key: uuid.UUID | None = None
+        key: pydantic.UUID4 | None = None
         share: Annotated[float, pydantic.Field(gt=0, le=1)]
         pet: Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
         friends: list["Owner"] = []
@@ -262,7 +297,12 @@ def nested(depth):
         ({"properties": {"a": "string"}}, 'has "string" at #/properties/a'),
         ({"$schema": "http://json-schema.org/draft-03/schema#"}, "draft 3"),
         ("{'type': 'string'}", "not JSON"),
-        ({"const": float("nan")}, "not JSON"),
+        ({"not": {"const": float("inf")}}, "too large a number"),
+        ({"maximum": 10**400}, "a double can hold"),
+        ({"$id": "x://[", "items": {"$id": "b"}}, "Make each a URI"),
+        (pydantic.create_model("Hook", call=(Callable, ...)), "Cannot generate a JsonSchema"),
+        (union_of_references(20, lambda n: [n + 1] * (n < 19)), "too large"),
+        (closed(a={}) | {"minProperties": 10**9}, "too large"),
         (int, "or a Pydantic model"),
         (nested(100), "nests too deep"),
         (string(minLength=10**9), "too large"),

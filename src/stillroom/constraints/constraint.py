@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from stillroom.constraints import regex
 from stillroom.constraints.automata.automaton import Automaton, any_text
 from stillroom.constraints.automata.spelling import in_utf8
@@ -56,7 +58,7 @@ class Constraint:
     @classmethod
     def containing(cls, words: str | Iterable[str]) -> "Constraint":
         """The texts that hold each of these words or phrases whole, in any order and in this letter case."""
-        words = [words] if isinstance(words, str) else list(words)
+        words = list(words) if isinstance(words, Iterable) and not isinstance(words, str) else [words]
         if not words or not all(isinstance(word, str) and word for word in words):
             raise StillroomError(
                 f'Cannot require the words {words!r}. Give a list of strings, such as ["tea", "milk"].'
@@ -81,7 +83,7 @@ class Constraint:
         if end_tokens is None:
             declared = (getattr(tokenizer, f"{role}_token_id", None) for role in ("eos", "sep", "pad"))
             end_tokens = [token for token in declared if token is not None][:1]
-        ends = (end_tokens,) if isinstance(end_tokens, int) else tuple(end_tokens)
+        ends = tuple(np.ravel(end_tokens).tolist())
         if not ends or not all(isinstance(token, int) and 0 <= token < 2 * len(vocabulary) for token in ends):
             raise StillroomError(
                 f"The end tokens are {list(ends)}. Give the id of a token that ends a text: end_tokens=[...]."

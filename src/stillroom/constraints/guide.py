@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch
 
 from stillroom.constraints import decoding
@@ -55,11 +56,13 @@ class Guide:
         if backend != "autograd":
             working, kernels = _kernels(backend, working)
             differentiable = working if torch.is_grad_enabled() else working.detach()
-            return LogProb.apply(differentiable, programme, kernels, logits is not None).to(x.device)
+            return LogProb.apply(differentiable, programme, kernels, logits is not None, x.dtype).to(x.device)
 
-        working = working if logits is None else working.softmax(2)
-        if not ((working >= 0) & working.isfinite()).all():
+        if not ((working >= (0 if logits is None else -torch.inf)) & (working < torch.inf)).all():
             raise bad_values(logits is not None)
+        if logits is not None:
+            possible = (working > -torch.inf).any(2, keepdim=True)
+            working = working.where(possible, 0).softmax(2) * possible
         return reference.log_prob(programme, working).to(x.device)
 
     def best(self, *, logits: torch.Tensor, fixed: torch.Tensor | None = None) -> torch.Tensor:
@@ -84,13 +87,18 @@ class Guide:
         self, logits: torch.Tensor, fixed: torch.Tensor | None, best: bool, generator: torch.Generator | None
     ) -> torch.Tensor:
         programme, (*shape, width) = self._programme_for(logits), logits.shape
-        fixed = torch.full(shape, decoding.FREE) if fixed is None else torch.as_tensor(fixed).cpu()
-        if list(fixed.shape) != shape or fixed.is_floating_point() or ((fixed < -1) | (fixed >= width)).any():
+        given = (
+            np.full(shape, decoding.FREE)
+            if fixed is None
+            else np.asarray(fixed.cpu() if torch.is_tensor(fixed) else fixed)
+        )
+        if list(given.shape) != shape or given.dtype.kind not in "iu" or ((given < -1) | (given >= width)).any():
             raise StillroomError(
                 f"fixed must be whole numbers of shape {shape}, each a token id below {width:,} or -1 for a free"
-                f" position. It has the shape {list(fixed.shape)}."
+                f" position. It is {given.dtype} of shape {list(given.shape)}."
             )
-        return decoding.decode(programme, _workable(logits.detach()), fixed.long(), best, generator).to(logits.device)
+        fixed = torch.from_numpy(given.astype(np.int64))
+        return decoding.decode(programme, _workable(logits.detach()), fixed, best, generator).to(logits.device)
 
     def _programme_for(self, x: torch.Tensor) -> Programme:
         if not isinstance(x, torch.Tensor) or x.ndim != 3 or not x.is_floating_point() or not x.numel():

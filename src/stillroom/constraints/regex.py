@@ -68,7 +68,9 @@ def _compiled(pattern: str, flags: int, ecma: bool, margin: Fragment) -> Automat
 
 
 def _too_deep(pattern: str) -> StillroomError:
-    return StillroomError(f"The pattern {shown(pattern)} nests more than {DEEPEST_NESTING} deep. Flatten its groups.")
+    return StillroomError(
+        f"The pattern {shown(pattern)} nests groups, repeats and choices more than {DEEPEST_NESTING} deep. Flatten it."
+    )
 
 
 @dataclass(frozen=True)

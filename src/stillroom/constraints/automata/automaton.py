@@ -1,13 +1,15 @@
 """Minimal deterministic automata, and the algebra of their languages."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from stillroom.constraints.automata import fragments
-from stillroom.constraints.automata.algorithms import equivalence, quotient, subsets
+from stillroom.constraints.automata.algorithms import distances, equivalence, quotient, subsets
 from stillroom.constraints.automata.fragments import ENTRY, EXIT, FREE, HIGH, LOW, SOURCE, TARGET, Fragment, TooLarge
 
 
@@ -60,6 +62,18 @@ class Automaton:
                 return False
             state = int(self.edges[edge, TARGET])
         return bool(self.accepting[state])
+
+    def lengths(self) -> tuple[int, int | None]:
+        """Of the shortest match, and of the longest if there is one."""
+        sources, targets = self.edges[:, SOURCE].copy(), self.edges[:, TARGET].copy()
+        following: dict[int, set[int]] = {state: set() for state in range(len(self))}
+        for source, target in zip(sources.tolist(), targets.tolist(), strict=True):
+            following[source].add(target)
+        longest: dict[int, int] = {}
+        with suppress(CycleError):
+            for state in TopologicalSorter(following).static_order():
+                longest[state] = max((longest[target] + 1 for target in following[state]), default=0)
+        return int(distances(sources, targets, self.accepting)[0]), longest.get(0)
 
     @cached_property
     def fragment(self) -> Fragment:

@@ -31,7 +31,7 @@ def threads() -> Iterator[int]:
 
 def masses(programme: Programme, x: torch.Tensor, logits: bool) -> tuple[torch.Tensor, torch.Tensor]:
     shape = len(x), programme.alignment.classes
-    sums, shifts = torch.empty(shape, dtype=torch.float64), torch.zeros(shape)
+    sums, shifts = torch.from_numpy(np.empty(shape)), torch.from_numpy(np.zeros(shape, np.float32))
     with threads() as count:
         if logits:
             passes.logit_masses(x.numpy(), passes.Layout.of(programme), count, sums.numpy(), shifts.numpy())
@@ -41,7 +41,7 @@ def masses(programme: Programme, x: torch.Tensor, logits: bool) -> tuple[torch.T
 
 
 def peaks(programme: Programme, x: torch.Tensor) -> torch.Tensor:
-    out = torch.empty(len(x), programme.alignment.classes)
+    out = torch.from_numpy(np.empty((len(x), programme.alignment.classes), np.float32))
     with threads():
         passes.all_peaks(x.numpy(), passes.Layout.of(programme), out.numpy())
     return out
@@ -70,7 +70,8 @@ def solve(
 
 def spread(programme: Programme, factors: torch.Tensor, x: torch.Tensor | None, shifts: torch.Tensor) -> torch.Tensor:
     token_class = passes.Layout.of(programme).classes
-    out = torch.empty(len(factors), len(token_class))
+    # NumPy asks Linux for huge pages, where torch would spend most of the call's time on page faults.
+    out = torch.from_numpy(np.empty((len(factors), len(token_class)), np.float32))
     with threads():
         if x is None:
             passes.spread(token_class, factors.numpy(), out.numpy())

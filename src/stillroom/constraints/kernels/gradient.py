@@ -39,7 +39,9 @@ def bad_values(logits: bool) -> StillroomError:
 
 class LogProb(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, programme: Programme, backend: Backend, logits: bool) -> torch.Tensor:
+    def forward(
+        ctx: Any, x: torch.Tensor, programme: Programme, backend: Backend, logits: bool, given_as: torch.dtype
+    ) -> torch.Tensor:
         sums, shifts = backend.masses(programme, x.detach().flatten(0, 1), logits)
         if not sums.sum().isfinite():
             raise bad_values(logits)
@@ -54,15 +56,18 @@ class LogProb(torch.autograd.Function):
             if factors is not None:
                 factors = (factors - units / totals).where(value.isfinite()[:, None, None], 0)
         ctx.save_for_backward(factors, shifts, x if logits else None)
-        ctx.programme, ctx.backend = programme, backend
+        ctx.programme, ctx.backend, ctx.largest = (
+            programme,
+            backend,
+            min(torch.finfo(kind).max for kind in (given_as, x.dtype)),
+        )
         return value.to(x.dtype)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         factors, shifts, x = ctx.saved_tensors
         # At a token with next to no probability the true gradient may not fit, and infinity would become NaN upstream.
-        largest = torch.finfo(upstream.dtype).max
-        scaled = (factors * upstream[:, None, None]).clamp_(-largest, largest).to(upstream.dtype).flatten(0, 1)
+        scaled = (factors * upstream[:, None, None]).clamp_(-ctx.largest, ctx.largest).to(upstream.dtype).flatten(0, 1)
         flat = ctx.backend.spread(ctx.programme, scaled, None if x is None else x.detach().flatten(0, 1), shifts)
-        return flat.unflatten(0, factors.shape[:2]), None, None, None
+        return flat.unflatten(0, factors.shape[:2]), None, None, None, None

@@ -23,16 +23,21 @@ class Tables(NamedTuple):
     left: np.ndarray
     right: np.ndarray
     bundle_nodes: np.ndarray
-    sources: np.ndarray
-    targets: np.ndarray
-    bundles: np.ndarray
+    edges: np.ndarray
+    """`[2, 3, edges]`: backward and forward, each edge's origin, destination and bundle. They are sorted by origin, so
+    that one sum need not wait for the last."""
+    edge_nodes: np.ndarray
     accepting: np.ndarray
     start: int
 
     @classmethod
     def of(cls, programme: Programme) -> "Tables":
-        own = (getattr(programme, name) for name in cls._fields[:-2])
-        return cls(*own, programme.alignment.accepting, programme.alignment.start)  # type: ignore[call-arg]
+        if "wide" not in programme.prepared:
+            forward, nodes = np.stack([programme.sources, programme.targets, programme.bundles]), programme.bundle_nodes
+            edges = np.stack([forward[[1, 0, 2]].take(programme.targets.argsort(stable=True), 1), forward])
+            ends = programme.alignment.accepting, programme.alignment.start
+            programme.prepared["wide"] = cls(programme.left, programme.right, nodes, edges, nodes[forward[2]], *ends)
+        return programme.prepared["wide"]
 
 
 def empty(*shape: int) -> Wide:
@@ -101,10 +106,10 @@ def _advance(edges: tuple[np.ndarray, ...], weight: Wide, known: Wide, found: Wi
 def recur(tables: Tables, weights: Wide, best: bool, out: Wide) -> None:
     """Fill `out[0, row, t]` with β, the mass of the ways to finish from each state at `t`, and any `out[1]` with α."""
     (w, we), (m, e), accepting, start = weights, out, tables.accepting, tables.start
-    sources, targets, bundles = tables.sources, tables.targets, tables.bundles
+    both_ways = tables.edges
     directions, rows, length = m.shape[0], m.shape[1], m.shape[2] - 1
     for task in prange(directions * rows):
-        way, row = task % directions, task // directions
+        way, row = np.int64(task) % directions, np.int64(task) // directions
         at = 0 if way else length
         for state in range(len(accepting)):
             m[way, row, at, state], e[way, row, at, state] = normal(
@@ -112,7 +117,7 @@ def recur(tables: Tables, weights: Wide, best: bool, out: Wide) -> None:
             )
         for _ in range(length):
             to = at + 1 if way else at - 1
-            edges = (sources, targets, bundles) if way else (targets, sources, bundles)
+            edges = both_ways[way, 0], both_ways[way, 1], both_ways[way, 2]
             weight = w[row, min(at, to)], we[row, min(at, to)]
             _advance(edges, weight, (m[way, row, at], e[way, row, at]), (m[way, row, to], e[way, row, to]), best)
             at = to
@@ -130,8 +135,8 @@ def _bundle_gradient(edges: tuple[np.ndarray, ...], alpha: Wide, beta: Wide, fou
 def differentiate(tables: Tables, messages: Wide, offsets: np.ndarray, out: np.ndarray) -> None:
     """`∂ log Z / ∂ sums`: `Σ α(source) β(target) / Z` for each bundle, passed down its tree to the classes."""
     rows, length, classes = out.shape
-    left, right, bundle_nodes, start, (mm, me) = tables.left, tables.right, tables.bundle_nodes, tables.start, messages
-    sources, targets, nodes = tables.sources, tables.targets, bundle_nodes[tables.bundles]
+    left, right, start, (mm, me) = tables.left, tables.right, tables.start, messages
+    sources, targets, nodes = tables.edges[1, 0], tables.edges[1, 1], tables.edge_nodes
     for position in prange(rows * length):
         row, step = position // length, position % length
         m, e = np.zeros(classes + len(left)), np.full(classes + len(left), ZERO, np.int64)

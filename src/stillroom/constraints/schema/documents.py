@@ -14,10 +14,11 @@ from stillroom.core.progress import warn
 LADDER = (
     Limits(characters=2048, items=256, depth=2, recursion=3),
     Limits(characters=512, items=32, depth=2, recursion=2),
-    Limits(characters=256, items=8, depth=1, recursion=1),
+    Limits(characters=256, items=16, depth=2, recursion=1),
+    Limits(characters=128, items=8, depth=1, recursion=1),
     Limits(characters=64, items=4, depth=0, recursion=0),
 )
-COMFORTABLE_STATES = 100_000
+COMFORTABLE_STATES = 150_000
 
 
 def documents(schema: Any, whitespace: int) -> Automaton:
@@ -41,17 +42,19 @@ def _within(limits: Limits, root: Place, whitespace: int) -> Automaton | None:
     notes = list(reader.shortened)[:3] + ["and so are other maxima"] * (len(reader.shortened) > 3)
     if (limits.depth, limits.recursion) != (LADDER[0].depth, LADDER[0].recursion):
         notes.append(f"free values nest at most {limits.depth} deep, and recursion goes {limits.recursion} deep")
+    if notes and not automaton:
+        raise StillroomError(
+            f"No text satisfies the schema once it is narrowed to a usable size: {'; '.join(notes)}. Make it smaller."
+        )
     if notes:
         warn(f"The schema is narrowed to keep its automaton small: {'; '.join(notes)}.")
     return automaton
 
 
 def as_json(schema: Any) -> Any:
-    if hasattr(schema, "model_json_schema"):
-        schema = schema.model_json_schema()
     try:
-        text = schema if isinstance(schema, str | bytes) else json.dumps(schema)
-        return json.loads(text, parse_constant=int)  # NaN and Infinity are not JSON, and `int` refuses them.
-    except (TypeError, ValueError, RecursionError) as error:
-        remedy = "Give a dict, its JSON text, or a Pydantic model"
-        raise StillroomError(f"The schema is not JSON: {error}. {remedy}.") from None
+        schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
+        return json.loads(schema if isinstance(schema, str | bytes) else json.dumps(schema))
+    except (TypeError, ValueError, RuntimeError) as error:  # Pydantic's own errors are among the last.
+        cause, remedy = str(error).splitlines()[0].rstrip("."), "Give a dict, its JSON text, or a Pydantic model"
+        raise StillroomError(f"The schema is not JSON: {cause}. {remedy}.") from None

@@ -55,11 +55,11 @@ def pattern(place: Place, keyword: str) -> Automaton:
 
 def format_(place: Place, keyword: str) -> Automaton:
     name = place.get(keyword, str)
+    if place.negated:  # A validator need not check formats, so no string is sure to break one.
+        return NO_TEXT
     if name == "regex":
         raise place.refusal(keyword, "regular expressions are not a regular language")
-    if name not in strings.FORMATS:  # The standard makes an unknown format a mere note.
-        return NO_TEXT if place.negated else any_text()
-    return strings.not_in_format(name) if place.negated else strings.in_format(name, surely=True)
+    return matching(strings.FORMATS[name]) if name in strings.FORMATS else any_text()
 
 
 def item_count(place: Place, keyword: str) -> Arrays:

@@ -2,6 +2,8 @@
 
 import json
 import math
+import sys
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +11,7 @@ import referencing
 import referencing.exceptions
 from referencing import jsonschema as drafts
 
+from stillroom.constraints.automata.fragments import TooLarge
 from stillroom.core.errors import StillroomError
 
 NEWEST = 2020
@@ -42,6 +45,11 @@ class Place:
         root = cls((), False, schema)._entered()
         resource = SPECIFICATIONS[root.draft].create_resource(schema)
         return replace(root, resolver=referencing.Registry().resolver_with_root(resource))
+
+    @property
+    def reentries(self) -> int:
+        """How many of the references on the way led back to a target already entered."""
+        return len(self.followed) - len(set(self.followed))
 
     def __invert__(self) -> "Place":
         return replace(self, negated=not self.negated)
@@ -90,8 +98,8 @@ class Place:
 
     def number(self, keyword: str) -> int | float:
         value = self.schema[keyword]
-        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e309:
-            raise self._mistyped(keyword, "a number")
+        if isinstance(value, bool) or not isinstance(value, int | float) or not is_double(value):
+            raise self._mistyped(keyword, "a number that a double can hold")
         return value
 
     def count(self, keyword: str) -> int:
@@ -115,6 +123,8 @@ class Place:
 
     def _entered(self, rebased: bool = False) -> "Place":
         if len(self.route) > 2 * DEEPEST_NESTING:
+            if self.reentries:
+                raise TooLarge
             raise StillroomError(f"The schema nests too deep at {self.path[:200]}. Keep to {DEEPEST_NESTING} levels.")
         if isinstance(self.schema, bool):
             return self
@@ -129,7 +139,10 @@ class Place:
                 raise self.error("$schema", "names draft 3. Rewrite the schema for draft 4 or later")
         if self.get("id" if place.draft == 4 else "$id", str) and self.resolver and not rebased:
             resource = SPECIFICATIONS[place.draft].create_resource(self.schema)
-            place = replace(place, resolver=self.resolver.in_subresource(resource))
+            try:
+                place = replace(place, resolver=self.resolver.in_subresource(resource))
+            except ValueError as error:
+                raise self.error("$id", f"cannot be joined to the one above it: {error}. Make each a URI") from None
         return place
 
 
@@ -137,3 +150,17 @@ Rule = tuple[Place, ...]
 """What all of these places allow. The empty rule allows anything."""
 
 NEVER: Rule = (Place((-1,), False, False),)
+
+
+def is_double(number: int | float) -> bool:
+    return abs(number) <= sys.float_info.max
+
+
+def likeness(rule: Rule) -> Hashable:
+    """Equal for rules that allow the same values. One subschema is the same by whichever route it is reached, so a
+    definition that is used many times is read once. The caller keeps the rule, or its `id` could be reused.
+    """
+    if len(rule) != 1:
+        return rule
+    (place,) = rule
+    return id(place.schema), place.negated, place.draft, frozenset(place.followed), place.reentries

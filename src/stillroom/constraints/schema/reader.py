@@ -5,7 +5,7 @@ because such an automaton leaves out valid documents: other key orders, other sp
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -13,10 +13,11 @@ from typing import Any
 from stillroom.constraints.automata.automaton import Automaton, any_text
 from stillroom.constraints.automata.fragments import TooLarge
 from stillroom.constraints.schema import keywords, numbers, pruning
-from stillroom.constraints.schema.places import NEVER, Place, Rule
+from stillroom.constraints.schema.places import NEVER, Place, Rule, is_double, likeness
 from stillroom.constraints.schema.values import NO_VALUES, ArrayShape, Clause, ObjectShape, Values, all_values
 
-MOST_ALTERNATIVES, MOST_STEPS = 200, 200_000
+MOST_ALTERNATIVES, MOST_STEPS = 200, 50_000
+WAYS_TO_DIFFER = 12  # Of the many ways in which a branch of oneOf can fail the others, the simplest are kept.
 
 # In the order in which they are applied: what narrows most cheaply goes first.
 PLAIN = ("type", "const", "enum", *keywords.TYPED, "propertyNames")
@@ -29,7 +30,8 @@ UNENFORCEABLE = {
     "$dynamicRef": "its target depends on the way there",
     "$recursiveRef": "its target depends on the way there",
 }
-ORDER = {keyword: rank for rank, keyword in enumerate((*PLAIN, *COMBINING, *UNENFORCEABLE))}
+MAXIMA = ("maxLength", "maxItems", "maxProperties")  # Last, so that lowering one can allow for all else that is asked.
+ORDER = {keyword: rank for rank, keyword in enumerate((*PLAIN, *COMBINING, *MAXIMA, *UNENFORCEABLE))}
 FIRST_DRAFT = {"const": 6, "contains": 6, "propertyNames": 6, "if": 7, "prefixItems": 2020}
 FIRST_DRAFT |= {"dependentRequired": 2019, "dependentSchemas": 2019}
 LAST_DRAFT = {"dependencies": 7, "additionalItems": 2019}
@@ -40,12 +42,12 @@ class Limits:
     """How far the unbounded and the very large are followed."""
 
     characters: int
-    """In a string that has a `maxLength`, beyond its `minLength`. `items` is the same for arrays and objects."""
+    """In a string that has a `maxLength`, beyond its shortest. `items` is the same for arrays and objects."""
     items: int
     depth: int
     """Of arrays and objects in a value that the schema leaves free."""
     recursion: int
-    """Times that a reference is followed within itself."""
+    """Times that references may lead back to where they have been."""
 
 
 @dataclass
@@ -53,13 +55,13 @@ class Reader:
     limits: Limits
     shortened: dict[str, None] = field(default_factory=dict)
     """A note for each stated maximum that was lowered."""
-    _known: dict[Rule, Values] = field(default_factory=dict)
+    _known: dict[Hashable, tuple[Rule, Values]] = field(default_factory=dict)
     _steps: int = 0
 
     def read(self, rule: Rule) -> Values:
-        if rule not in self._known:
-            self._known[rule] = self.narrowed(self.read(rule[:-1]), rule[-1]) if rule else all_values()
-        return self._known[rule]
+        if (key := likeness(rule)) not in self._known:
+            self._known[key] = rule, self._under_all(all_values(), rule)
+        return self._known[key][1]
 
     def narrowed(self, values: Values, place: Place) -> Values:
         """Those of `values` that `place` allows."""
@@ -70,12 +72,13 @@ class Reader:
             return values if place.schema != place.negated else NO_VALUES
 
         present = sorted(place.schema.keys() & ORDER.keys(), key=ORDER.__getitem__)
-        if "$ref" in present and place.draft <= 7:
-            present = ["$ref"]
         if not place.negated:
             return reduce(lambda left, keyword: left and self._checked(left, place, keyword), present, values)
 
         # A keyword from another draft is enforced, as its author meant, but validators do not count it as broken.
+        # The same goes for one beside a reference, in the drafts that ignore those.
+        if "$ref" in present and place.draft <= 7:
+            present = ["$ref"]
         present = [name for name in present if FIRST_DRAFT.get(name, 0) <= place.draft <= LAST_DRAFT.get(name, 9999)]
         broken = _union(self._checked(values, place, keyword) for keyword in present)
         return pruning.widest(broken, self.read)
@@ -93,7 +96,7 @@ class Reader:
             kind, allowed = keywords.TYPED[keyword]
             if not getattr(values, kind):
                 return idle
-            return _restricted(values, place, kind, allowed(self._shortened(place, keyword), keyword))
+            return _restricted(values, place, kind, allowed(self._shortened(values, place, keyword), keyword))
 
         match keyword:
             case "type":
@@ -112,8 +115,7 @@ class Reader:
                 )
             case "$ref":
                 target = place.referent()
-                too_deep = target.followed.count(id(target.schema)) > self.limits.recursion + 1
-                return NO_VALUES if too_deep else self.narrowed(values, target)
+                return NO_VALUES if target.reentries > self.limits.recursion else self.narrowed(values, target)
             case "allOf" | "anyOf":
                 children = [~child if place.negated else child for child in place.children(keyword)]
                 if (keyword == "allOf") != place.negated:
@@ -135,12 +137,18 @@ class Reader:
     def _under_all(self, values: Values, places: Iterable[Place]) -> Values:
         return reduce(self.narrowed, places, values)
 
-    def _shortened(self, place: Place, keyword: str) -> Place:
-        room = {"maxLength": self.limits.characters, "maxItems": self.limits.items, "maxProperties": self.limits.items}
-        if keyword not in room or place.negated:
+    def _shortened(self, values: Values, place: Place, keyword: str) -> Place:
+        if keyword not in MAXIMA or place.negated:
             return place
-        minimum = keyword.replace("max", "min")
-        most = room[keyword] + (place.count(minimum) if minimum in place.schema else 0)
+        if keyword == "maxLength":
+            shortest, longest = values.strings.lengths()
+            most = longest or shortest + self.limits.characters
+            if longest and longest <= place.count(keyword):
+                return place.standing_for({keyword: longest})
+        elif keyword == "maxItems":
+            most = max(max(shape.least, len(shape.prefix)) for shape in values.arrays) + self.limits.items
+        else:
+            most = max(max(shape.least, len(shape.names())) for shape in values.objects) + self.limits.items
         if place.count(keyword) <= most:
             return place
         self.shortened[f'"{keyword}" at {place.path} is lowered to {most:,}'] = None
@@ -150,6 +158,8 @@ class Reader:
         words = frozenset(json.dumps(member) for member in members if member is None or isinstance(member, bool))
         strings = Automaton.of_words(member for member in members if isinstance(member, str))
         amounts = [member for member in members if isinstance(member, int | float) and not isinstance(member, bool)]
+        if not all(map(is_double, amounts)):
+            raise place.error("const" if "const" in place.schema else "enum", "holds too large a number. Remove it")
         built = [
             place.standing_for(
                 _spelled_out(member), int("enum" in place.schema and members is place.schema["enum"]), at
@@ -157,6 +167,8 @@ class Reader:
             for at, member in enumerate(members)
             if isinstance(member, list | dict)
         ]
+        if len(built) > MOST_ALTERNATIVES:
+            raise place.refusal("enum", f"it lists more than {MOST_ALTERNATIVES} arrays and objects")
         if not place.negated:
             spelled = Automaton.of_words(spelling for amount in amounts for spelling in numbers.spellings(amount))
             scalars = values & Values(words, spelled, strings)
@@ -173,10 +185,18 @@ class Reader:
         if place.negated:
             pairs = ((first, second) for index, first in enumerate(children) for second in children[:index])
             return _union(self._under_all(values, each) for each in [[~child for child in children], *pairs])
-        return _union(
-            self._under_all(values, [child, *(~other for other in children if other is not child)])
-            for child in children
-        )
+
+        def alone(child: Place) -> Values:
+            found, own = self.narrowed(values, child), listed[child]
+            room = WAYS_TO_DIFFER * len(found.objects)
+            for other, theirs in listed.items():
+                if other is not child and (own is None or theirs is None or not own.isdisjoint(theirs)):
+                    found = self.narrowed(found, ~other)
+                    found = found.but(objects=found.objects[:room])
+            return found
+
+        listed = {child: _listed(child) for child in children}
+        return _union(map(alone, children))
 
     def _conditional(self, values: Values, place: Place) -> Values:
         def branch(condition: Place, keyword: str) -> Values:
@@ -239,6 +259,14 @@ def _of_type(place: Place) -> Values:
 
     others = _union(types[name] for name in types if name not in names and name != "integer")
     return others.but(numbers=numbers.fractions()) if "integer" in names and others.numbers else others
+
+
+def _listed(place: Place) -> set[Any] | None:
+    """The scalars outside which every validator refuses a value, if the schema plainly lists them."""
+    if isinstance(place.schema, bool) or "$ref" in place.schema:
+        return None
+    members = [place.schema["const"]] if "const" in place.schema and place.draft >= 6 else place.get("enum", list)
+    return None if not members or any(isinstance(member, list | dict) for member in members) else set(members)
 
 
 def _spelled_out(member: list[Any] | dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,11 @@
-"""The languages of strings' lengths, patterns and formats.
-
-Validators disagree at the edges, so a pattern or a format has two: the texts that surely pass, and those that may.
-"""
+"""The languages of strings' lengths, patterns and formats."""
 
 import re
 from functools import lru_cache
 
 from stillroom.constraints.automata.automaton import Automaton, any_text
 from stillroom.constraints.automata.fragments import CHARACTER, repeated
-from stillroom.constraints.regex import matching, searching
+from stillroom.constraints.regex import searching
 
 _YEAR = r"(?!0000)\d{4}"
 _LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"
@@ -38,23 +35,26 @@ _URI = rf"[A-Za-z][A-Za-z0-9+.-]*:({_AUTHORITY}|/?{_SEGMENT}+(/{_SEGMENT}*)*){_E
 _REFERENCE = rf"{_URI}|({_AUTHORITY}|(/?([\w.~-]|{_ENCODED})+(/{_SEGMENT}*)*|/)?){_ENDING}"
 _POINTER = "(/([^~/]|~[01])*)*"
 
-# For each format, the texts that pass, and a pattern that everything a validator passes is sure to fit.
+_UUID = "-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12))
+
 FORMATS = {
-    "date": (_DATE, r"[^:]*-[^:]*"),
-    "time": (_TIME, r"[^tT]*:[^tT]*"),
-    "date-time": (f"{_DATE}T{_TIME}", r".*-.*[tT ].*:.*"),
-    "duration": (_DURATION, r"[+-]?[pP].*"),
-    "email": (_EMAIL, r".*@.*"),
-    "hostname": (rf"{_SHORT_LABEL}(\.{_SHORT_LABEL}){{0,5}}", r"[^:/@]*"),
-    "ipv4": (rf"{_OCTET}(\.{_OCTET}){{3}}", r"[^a-z:]*\.[^a-z:]*"),
-    "ipv6": (_IPV6, r".*:.*:.*"),
-    "uri": (_URI, r".*:.*"),
-    "uri-reference": (_REFERENCE, r".*"),
-    "uri-template": (r"([\w.~:/?#=&-]|\{[A-Za-z]\w*\})*", r".*"),
-    "uuid": ("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12)), r".*-.*-.*-.*-.*"),
-    "json-pointer": (_POINTER, r"(/.*)?"),
-    "relative-json-pointer": (rf"\d(#|{_POINTER})", r"\d.*"),
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}T{_TIME}",
+    "duration": _DURATION,
+    "email": _EMAIL,
+    "hostname": rf"{_SHORT_LABEL}(\.{_SHORT_LABEL}){{0,5}}",
+    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
+    "ipv6": _IPV6,
+    "uri": _URI,
+    "uri-reference": _REFERENCE,
+    "uri-template": r"([\w.~:/?#=&-]|\{[A-Za-z]\w*\})*",
+    "uuid": _UUID,
+    "json-pointer": _POINTER,
+    "relative-json-pointer": rf"\d(#|{_POINTER})",
 }
+# Pydantic's names for a UUID of one version.
+FORMATS |= {f"uuid{n}": f"(?=.{{14}}{n}.{{4}}[89abAB]){_UUID}" for n in range(1, 9)}
 FORMATS |= {f"idn-{name}": FORMATS[name] for name in ("email", "hostname")}
 FORMATS |= {"iri": FORMATS["uri"], "iri-reference": FORMATS["uri-reference"]}
 
@@ -62,14 +62,6 @@ FORMATS |= {"iri": FORMATS["uri"], "iri-reference": FORMATS["uri-reference"]}
 @lru_cache(256)
 def of_length(least: int, most: int | None) -> Automaton:
     return Automaton.of(repeated(CHARACTER, least, most))
-
-
-def in_format(name: str, surely: bool) -> Automaton:
-    return matching(FORMATS[name][0]) if surely else matching(f"(?s){FORMATS[name][1]}")
-
-
-def not_in_format(name: str) -> Automaton:
-    return any_text() - in_format(name, surely=False)
 
 
 @lru_cache(256)

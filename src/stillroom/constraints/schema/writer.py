@@ -23,7 +23,7 @@ from stillroom.constraints.automata.fragments import (
 )
 from stillroom.constraints.automata.ranges import among
 from stillroom.constraints.automata.spelling import in_json, json_word
-from stillroom.constraints.schema.places import Rule
+from stillroom.constraints.schema.places import Rule, likeness
 from stillroom.constraints.schema.reader import Reader
 from stillroom.constraints.schema.values import ArrayShape, Clause, ObjectShape, Tally, Values, all_values, joined
 
@@ -70,18 +70,18 @@ class Writer:
     reader: Reader
     marks: Punctuation
     most_states: int
-    _known: dict[Rule, Fragment] = field(default_factory=dict)
+    _known: dict[Hashable, Fragment] = field(default_factory=dict)
 
     def value(self, rule: Rule) -> Fragment:
-        if rule not in self._known:
-            values = self.reader.read(rule)
-            if values == all_values():
-                return any_value(self.reader.limits.depth, self.marks)
+        values, key = self.reader.read(rule), likeness(rule)  # The reader keeps the rule.
+        if values == all_values():
+            return any_value(self.reader.limits.depth, self.marks)
+        if key not in self._known:
             objects = (self._object(*each) for shape in values.objects for each in _witnessed(shape, None))
-            self._known[rule] = choice(_scalars(values), *map(self._array, values.arrays), *objects)
-            if self._known[rule].size > self.most_states:
+            self._known[key] = choice(_scalars(values), *map(self._array, values.arrays), *objects)
+            if self._known[key].size > self.most_states:
                 raise TooLarge
-        return self._known[rule]
+        return self._known[key]
 
     def _array(self, shape: ArrayShape) -> Fragment:
         """A junction is the number of items so far, as far as that matters, and the count of each tally."""
@@ -129,6 +129,8 @@ class Writer:
         if other and shape.least_set_at and shape.least > len(names) + 1:
             raise shape.least_set_at.refusal("minProperties", "an automaton cannot tell that unnamed keys all differ")
         top = max(1, shape.least) if shape.most is None else shape.most
+        if top > self.most_states:
+            raise TooLarge
 
         def added(step: Hashable, count: int, member: Fragment | None, following: Hashable) -> Iterator[Link]:
             if member and count != shape.most:
