@@ -9,6 +9,7 @@ lazily, so its time runs to the first mask.
 import argparse
 import json
 import logging
+import multiprocessing
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -22,6 +23,8 @@ from constraint_cases import TOKENIZERS, json_lines, schemas, tokenizer
 import stillroom as sr
 from stillroom.constraints.vocabulary import Vocabulary
 
+PATIENCE = 3  # Seconds for one schema. Some would take outlines-core many minutes and gigabytes.
+ENGINES = {}
 WARM_UP = {"type": "object", "properties": {"warm": {"type": "string", "maxLength": 9}}}
 
 
@@ -80,53 +83,51 @@ def guidance(words):
     return build
 
 
+def attempt(engine, schema, instances):
+    """The seconds that compiling took, and each instance's verdict beside the truth. None if the schema is refused."""
+    start = time.perf_counter()
+    try:
+        accepts = ENGINES[engine](schema)
+    except (sr.StillroomError, ValueError, TypeError):
+        return None
+    return time.perf_counter() - start, [(bool(accepts(text)), valid) for text, valid in instances]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--longest", type=int, default=1000, help="outlines-core is spared a maxLength above this")
     arguments = parser.parse_args()
     logging.getLogger("stillroom").setLevel(logging.ERROR)
 
     words, instances = tokenizer(TOKENIZERS[0]), defaultdict(list)
     for instance in json_lines(arguments.data / "jsonschemabench" / "instances.jsonl"):
         instances[instance["id"]].append((json.dumps(instance["data"], ensure_ascii=False), instance["valid"]))
-    engines = {"stillroom": ours(words), "outlines-core": outlines(words), "llguidance": guidance(words)}
-    for build in engines.values():
+    ENGINES.update({"stillroom": ours(words), "outlines-core": outlines(words), "llguidance": guidance(words)})
+    for build in ENGINES.values():
         build(WARM_UP)
 
-    times, right, wrongly_accepted = defaultdict(dict), defaultdict(int), defaultdict(int)
+    results, stopped, forking = defaultdict(dict), defaultdict(int), multiprocessing.get_context("fork")
+    worker = forking.Pool(1)
     for name, schema in schemas(arguments.data).items():
-        for engine, build in engines.items():
-            if engine == "outlines-core" and longest(schema) > arguments.longest:
-                continue
-            start = time.perf_counter()
+        for engine in ENGINES:
             try:
-                accepts = build(schema)
-            except (sr.StillroomError, ValueError, TypeError):
-                continue
-            times[engine][name] = time.perf_counter() - start
-            verdicts = [(bool(accepts(text)), valid) for text, valid in instances[name]]
-            right[engine] += all(found == valid for found, valid in verdicts)
-            wrongly_accepted[engine] += verdicts.count((True, False))
+                if found := worker.apply_async(attempt, (engine, schema, instances[name])).get(PATIENCE):
+                    results[engine][name] = found
+            except multiprocessing.TimeoutError:
+                worker.terminate()
+                worker, stopped[engine] = forking.Pool(1), stopped[engine] + 1
+    worker.terminate()
 
-    by_all = set.intersection(*map(set, times.values()))
-    spared = sum(longest(schema) > arguments.longest for schema in schemas(arguments.data).values())
-    print(f"outlines-core was not given {spared} schemas, with a maxLength above {arguments.longest:,}.")
+    by_all = set.intersection(*map(set, results.values()))
     print(f"Times are over the {len(by_all)} schemas that all three compile.")
-    for engine, spent in times.items():
-        median, slow, slowest = np.percentile([1000 * spent[name] for name in by_all], [50, 90, 100])
+    for engine, found in results.items():
+        median, slow = np.percentile([1000 * found[name][0] for name in by_all], [50, 90])
+        verdicts = [each for _, each in found.values()]
         print(
-            f"{engine}: median {median:.1f} ms, 90th percentile {slow:.0f}, slowest {slowest:.0f};"
-            f" {len(spent)} compiled, {right[engine]} wholly right, {wrongly_accepted[engine]} invalid accepted"
+            f"{engine}: median {median:.1f} ms, 90th percentile {slow:.0f}; {len(found)} compiled, {stopped[engine]}"
+            f" stopped, {sum(all(said == valid for said, valid in each) for each in verdicts)} wholly right,"
+            f" {sum(each.count((True, False)) for each in verdicts)} invalid instances accepted"
         )
-
-
-def longest(schema):
-    """Its index holds every token at every character, and such a schema would take it gigabytes."""
-    if isinstance(schema, dict):
-        own = schema.get("maxLength")
-        return max(own if isinstance(own, int) else 0, longest(list(schema.values())))
-    return max(map(longest, schema), default=0) if isinstance(schema, list) else 0
 
 
 if __name__ == "__main__":

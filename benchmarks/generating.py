@@ -3,7 +3,8 @@
     python benchmarks/generating.py DIFFUSION_RUN [diffusion] [causal]
 
 A share is the time inside the automaton's calls over the time of the same run, so a change of pace cancels out. The
-left-to-right engines get the same model, prompts and `generate` call, and differ in the logits processor alone.
+left-to-right engines get the same model, prompts and `generate` call, and differ in the logits processor alone. All
+allow one optional space. The peers' masks are applied by this script, in NumPy.
 """
 
 import argparse
@@ -104,7 +105,10 @@ class Peer:
 
 def engines(sampler):
     words, schema = sampler.tokenizer, json.dumps(ORDER)
-    vocabulary, grammar = llguidance.hf.from_tokenizer(words), llguidance.LLMatcher.grammar_from_json_schema(schema)
+    vocabulary, grammar = (
+        llguidance.hf.from_tokenizer(words),
+        llguidance.LLMatcher.grammar_from_json_schema(schema, defaults={"whitespace_pattern": " ?"}),
+    )
     index = outlines_core.Index(outlines_core.json_schema.build_regex_from_schema(schema), outlines_vocabulary(words))
     return {
         "stillroom": lambda: sampler.guide.logits_processor(sampler.budget),
@@ -165,7 +169,7 @@ def main():
         print(f"{name}, guided step of {1000 * step:.0f} ms: automaton {share:.1%}, or {slow:.1%} with autograd")
         share, slow, step = masked_share(make())
         print(
-            f"{name}, masked step of {1000 * step:.0f} ms: automaton {share:.1%}, or {slow:.1%} with autograd",
+            f"{name}, masked step of {1000 * step:.0f} ms: automaton {share:.1%}; an autograd pass would be {slow:.1%}",
             flush=True,
         )
     if "causal" in arguments.parts:

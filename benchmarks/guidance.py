@@ -63,8 +63,9 @@ def main():
     for name, pattern in PATTERNS.items():
         sampler, guided = denoised(pattern)
         for arm, logits in ("unguided", free), ("guided", guided):
-            held = sum(bool(re.fullmatch(pattern, text, re.ASCII)) for text in decoded(sampler, logits.argmax(2)))
-            texts = decoded(sampler, sampler.guide.best(logits=logits))
+            best = sampler.guide.best(logits=logits)
+            held, texts = int((best == logits.argmax(2)).all(1).sum()), decoded(sampler, best)
+            assert all(re.fullmatch(pattern, text, re.ASCII) for text in texts)
             print(
                 f"{name}, {arm}: holds in {held} of {len(texts)}; perplexity {perplexity(texts, *judge):.0f};"
                 f" {len(set(texts))} different texts, distinct {distinct(texts):.0%}\n  {texts[0]}",

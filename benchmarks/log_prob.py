@@ -2,8 +2,8 @@
 
     python benchmarks/log_prob.py DATA RESULTS.jsonl [--device cuda] [--backend triton]
 
-Finished cases are kept in RESULTS and not run again. The floor is one read of the probabilities and one
-write to new memory, as a gradient must be, by the faster of torch's and NumPy's allocators. "In place" reuses it.
+Finished cases are kept in RESULTS and not run again. The floor is one read and one write of the
+probabilities, into memory that is already there.
 """
 
 import argparse
@@ -98,10 +98,8 @@ def seconds(function, probs):
     return min(times)
 
 
-def floors(probs):
-    source, out = probs.detach(), torch.zeros_like(probs)
-    fresh = [torch.clone] + [lambda x: torch.from_numpy(np.empty(x.shape, np.float32)).copy_(x)] * probs.is_cpu
-    return {"floor": min(seconds(copy, source) for copy in fresh), "in_place": seconds(out.copy_, source)}
+def floor_of(probs):
+    return seconds(torch.zeros_like(probs).copy_, probs.detach())
 
 
 def peak_megabytes(function, probs):
@@ -121,7 +119,7 @@ def dissected(ours, baselines, probs):
     """Shares of the time. Memory traffic is the floor, and is taken out of the passes that cause it."""
     stages = {"scatter-add": [(cpu, "masses"), (cpu, "spread")], "log-space": [(wide, "weigh")]}
     stages["arithmetic"] = [(wide, "recur"), (wide, "differentiate")]
-    own, edgewise, floor = Stopwatch(), Stopwatch(), floors(probs)["floor"]
+    own, edgewise, floor = Stopwatch(), Stopwatch(), floor_of(probs)
     with ExitStack() as stack:
         for name, places in stages.items():
             for module, function in places:
@@ -160,7 +158,7 @@ def measure(guide, every, backend):
             for name in rates:
                 assert (getattr(baselines, name)(probs) - expected).norm() < 1e-2 * expected.norm()
 
-        row = floors(probs) | {"ours": seconds(ours, probs)}
+        row = {"floor": floor_of(probs), "ours": seconds(ours, probs)}
         if (batch, length) == DISSECTED:
             row["logits"] = seconds(from_logits, probs.detach().log().requires_grad_())
         # A form of autograd that was twice as slow as the other is not tried again.
@@ -185,7 +183,6 @@ def summarise(results):
         "autograd / ours": ("autograd", "ours"),
         "edge-wise / ours": ("edgewise", "ours"),
         "ours / floor": ("ours", "floor"),
-        "ours / in place": ("ours", "in_place"),
         "logits / probs": ("logits", "ours"),
     }
     means = [(pl.col(a) / pl.col(b)).log().mean().exp().round(2).alias(name) for name, (a, b) in ratios.items()]

@@ -86,7 +86,7 @@ def test_a_stopped_run_resumes_to_the_same_file(command, folders, files, monkeyp
     assert command(*arguments, "out.csv")[0] == 130
     with (files / ".out.csv.progress").open("a") as journal:
         journal.write('\n["cut sho')
-    assert "Resuming after 6 of 8 samples" in command(*arguments, "out.csv")[2]
+    assert "Resuming after 6 of 8 samples" in command(*arguments, "./out.csv", "--device", "cpu")[2]
 
     assert drawn == [3, 3, 2, 2]
     assert (files / "out.csv").read_bytes() == (files / "whole.csv").read_bytes()
@@ -103,6 +103,7 @@ def test_a_stopped_run_resumes_to_the_same_file(command, folders, files, monkeyp
         (["--regex", "("], "Cannot read the pattern"),
         (["mail.csv", "--regex", "a", "--prompt", "{subject}"], 'no column "subject". Its columns are Id, Body'),
         (["mail.csv", "--regex", "a", "--prompt", "{body}", "--max-tokens", "373"], "The prompt for row 3 takes"),
+        (["mail.csv", "--regex", "a", "--prompt", "{ Q1: why }"], 'no column "Q1: why"'),
         (["mail.csv", "--regex", "a", "--out", "mail.csv"], "would replace"),
         (["mail.csv", "--regex", "a", "--out", "out.doc"], "Cannot tell which format"),
         (["clash.csv", "--regex", "a"], "--prefix new_"),

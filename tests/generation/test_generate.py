@@ -87,6 +87,34 @@ def test_an_output_that_the_budget_closed_is_marked(causal, capsys):
     assert not sr.generate(model, sr.Constraint.from_regex("yes|no"), tokenizer=tokenizer, max_tokens=9)[0].forced
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_tightest_budget_forces_a_string_but_not_a_fixed_text(folders, kind):
+    for pattern, forced in ("<[^>]*>", True), ("<>", False):
+        (sample,) = sr.generate(folders[kind], sr.Constraint.from_regex(pattern), max_tokens=2, **quick(kind))
+        assert (sample.text, sample.forced) == ("<>", forced)
+
+
+def test_a_models_saved_preferences_change_nothing(causal):
+    model, options = copy.deepcopy(causal[0]), {"tokenizer": causal[1], "samples": 6, "temperature": 2, "max_tokens": 5}
+    model.generation_config.update(do_sample=True, min_p=0.9, prompt_lookup_num_tokens=3, repetition_penalty=3.0)
+    with torch.inference_mode():
+        assert sr.generate(model, WORD, **options) == sr.generate(causal[0], WORD, **options)
+    assert model.generation_config.min_p == 0.9
+
+
+def test_filling_keeps_spaces_and_markup(masked):
+    rule, fill = sr.Constraint.from_regex(".*"), "the <mask> </s> sat"
+    samples = sr.generate(masked[0], rule, tokenizer=masked[1], fill=fill, samples=12)
+    assert all(re.fullmatch(r"the \S* </s> sat", each.text) for each in samples)
+
+
+def test_dreams_tokenizer_is_read_without_its_own_class(tmp_path, monkeypatch):
+    languages.byte_level().backend_tokenizer.model.save(str(tmp_path))
+    config = SimpleNamespace(model_type="Dream")
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", lambda *_, **__: config)
+    assert WORD.for_tokenizer(Pretrained.open(str(tmp_path)).tokenizer).min_tokens == 1
+
+
 def test_gaps_are_filled_and_the_rest_is_kept(masked):
     model, tokenizer = masked
     rule = sr.Constraint.from_regex(r"the [a-z]+ sat on \d+!")
@@ -136,6 +164,7 @@ def test_models_trained_to_diffuse_end_by_themselves_and_settle_the_surest_first
         ("causal", {"beams": 2, "samples": 2}, "Beam search"),
         ("causal", {"temperature": -1}, "at least 0"),
         ("causal", {"max_token": 5}, 'Did you mean "max_tokens"'),
+        ("causal", {"prompt": "caf\udce9"}, "not UTF-8"),
         ("causal", {"prompt": [None]}, "not a text"),
     ],
 )
@@ -147,6 +176,9 @@ def test_a_request_that_cannot_be_met_is_refused(folders, kind, settings, messag
 def test_a_model_that_cannot_generate_is_refused(encoder, tmp_path):
     with pytest.raises(sr.StillroomError, match="no layer that predicts tokens"):
         sr.generate(encoder, WORD)
+    headless = tiny.saved(tmp_path / "headless", tiny.model("llama", vocab_size=400), languages.byte_level())
+    with pytest.raises(sr.StillroomError, match="saved without lm_head"):
+        sr.generate(headless, WORD)
     words = tiny.saved(tmp_path, tiny.model("bert", transformers.AutoModelForMaskedLM), tiny.tokenizer())
     with pytest.raises(sr.StillroomError, match="cannot be aligned"):
         sr.generate(words, WORD)

@@ -46,7 +46,7 @@ def test_training_stops_early_and_keeps_the_best_weights(tmp_path):
 
 
 def test_a_loss_that_is_not_a_number_names_the_remedy(tmp_path):
-    with pytest.raises(StillroomError, match="learning-rate"):
+    with pytest.raises(StillroomError, match="learning rate"):
         fit(tmp_path / "state.pt", scale=float("nan"))
 
 

@@ -1,8 +1,11 @@
 """Left-to-right models, through transformers' own `generate`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from transformers import GenerationConfig
 
 from stillroom.constraints.constraint import Constraint
 from stillroom.constraints.processor import BudgetedProcessor
@@ -12,14 +15,17 @@ from stillroom.generation.sampler import Sample, Sampler, Tokens, chat_tokens, d
 from stillroom.generation.settings import GenerateSettings
 from stillroom.modeling.pretrained import Pretrained
 
-# A model's saved preferences would bar tokens that a match needs, stop it early, or bend the distribution unasked.
-NEUTRAL: dict[str, Any] = {
-    "repetition_penalty": 1.0,
-    "no_repeat_ngram_size": 0,
-    "min_length": 0,
-    "num_return_sequences": 1,
-}
-NEUTRAL |= dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "stop_strings", "max_time", "min_new_tokens"])
+
+@contextmanager
+def _without_preferences(network: Any) -> Iterator[None]:
+    """Those saved with a model would bar tokens that a match needs, stop it early, or bend the distribution unasked."""
+    saved = network.generation_config
+    starts = {name: getattr(saved, name, None) for name in ("bos_token_id", "decoder_start_token_id")}
+    network.generation_config = GenerationConfig(**starts)
+    try:
+        yield
+    finally:
+        network.generation_config = saved
 
 
 class CausalSampler(Sampler):
@@ -51,17 +57,17 @@ class CausalSampler(Sampler):
 
     def continuations(self, prompts: list[Tokens], processors: list[Any]) -> list[Tokens]:
         ids, mask = padded(prompts, self.end_tokens[0], left=not self.reads_apart)
-        sampling = {"temperature": self.temperature, "top_k": 0, "top_p": 1.0} if self.temperature else {}
-        found = self.network.generate(
-            torch.as_tensor(ids, device=self.network.device),
-            attention_mask=torch.as_tensor(mask, device=self.network.device),
-            logits_processor=processors,
-            max_new_tokens=self.budget,
-            eos_token_id=self.end_tokens,
-            pad_token_id=self.end_tokens[0],
-            num_beams=self.settings.beams,
-            do_sample=bool(sampling),
-            return_dict_in_generate=False,
-            **sampling | NEUTRAL,
-        )
+        sampling = {"temperature": self.temperature, "top_k": 0} if self.temperature else {}
+        with _without_preferences(self.network):
+            found = self.network.generate(
+                torch.as_tensor(ids, device=self.network.device),
+                attention_mask=torch.as_tensor(mask, device=self.network.device),
+                logits_processor=processors,
+                max_new_tokens=self.budget,
+                eos_token_id=self.end_tokens,
+                pad_token_id=self.end_tokens[0],
+                num_beams=self.settings.beams,
+                do_sample=bool(sampling),
+                **sampling,
+            )
         return found[:, 1 if self.reads_apart else ids.shape[1] :].tolist()

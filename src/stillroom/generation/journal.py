@@ -1,30 +1,37 @@
 """Finished batches, kept beside the output so that a stopped run goes on where it was."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 
 from stillroom.core.errors import writing
 from stillroom.core.hashing import fingerprint
-from stillroom.generation.sampler import Sample
+from stillroom.generation.sampler import Sample, Tokens
 
 
 class Journal:
-    """A line for each batch, under a digest of all that decided it. With no path, nothing is kept."""
+    """A line for each batch. A sample's key is a digest of the recipe and its prompt. With no path, nothing is kept."""
 
     def __init__(self, path: Path | None = None, recipe: object = None) -> None:
         self.path, self.recipe = path, fingerprint(recipe)
-        self.batches: dict[str, list[Sample]] = {}
+        self.samples: dict[str, Sample] = {}
         for line in path.read_bytes().splitlines() if path and path.exists() else ():
             with suppress(ValueError):  # A kill may have cut a line short.
-                key, samples = json.loads(line)
-                self.batches[key] = [Sample(**sample) for sample in samples]
+                self.samples |= {key: Sample(**sample) for key, sample in json.loads(line).items()}
 
-    def keep(self, key: str, samples: list[Sample]) -> None:
+    def keys(self, prompts: Iterable[Tokens]) -> list[str]:
+        seen: defaultdict[str, Iterator[int]] = defaultdict(count)
+        return [f"{digest}/{next(seen[digest])}" for digest in (fingerprint(self.recipe, each) for each in prompts)]
+
+    def keep(self, samples: dict[str, Sample]) -> None:
+        self.samples |= samples
         if self.path:
             with writing(self.path), self.path.open("a", encoding="ascii") as file:
-                file.write("\n" + json.dumps([key, [asdict(sample) for sample in samples]]))
+                file.write("\n" + json.dumps({key: asdict(sample) for key, sample in samples.items()}))
 
     def discard(self) -> None:
         if self.path:

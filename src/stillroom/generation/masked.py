@@ -5,6 +5,7 @@ distributions; the whole trajectory is not an exact sample of the model given th
 """
 
 import re
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ class MaskedSampler(Sampler):
         separated = not self.pads and tokenizer.sep_token_id is not None
         ends = [tokenizer.sep_token_id] if separated else declared_ends(model.config, tokenizer)
         self.closing = [] if self.pads else ends[:1]
-        self.given = None if settings.fill is None else _with_gaps(model, settings.fill)
+        self.given, self.spaced = ([], []) if settings.fill is None else _with_gaps(tokenizer, settings.fill)
         super().__init__(tokenizer, rule, settings, model.context if self.given else 32, ends)
         if self.given:
             self._check_gaps(self.given)
@@ -92,12 +93,25 @@ class MaskedSampler(Sampler):
             seen = (written == self.end_tokens[0]).cumsum(1) <= 1
             inputs["attention_mask"] = torch.cat([torch.ones_like(before), seen.long()], 1)
         start = before.shape[1] - self.shift
-        return self.network(**inputs).logits[:, start : start + settled.shape[1]].float().contiguous()
+        return self._keeping_spaces(
+            self.network(**inputs).logits[:, start : start + settled.shape[1]].float().contiguous()
+        )
+
+    def _keeping_spaces(self, logits: torch.Tensor) -> torch.Tensor:
+        for position in self.spaced:
+            logits[:, position, self._unspaced[self._unspaced < logits.shape[2]]] = -torch.inf
+        return logits
+
+    @cached_property
+    def _unspaced(self) -> torch.Tensor:
+        return torch.tensor(
+            [token for token, word in enumerate(self.vocabulary.spellings) if (word or b"")[:1] != b" "]
+        )
 
     def _check_gaps(self, given: Tokens) -> None:
         if len(given) > self.budget:
             raise StillroomError(f"The text to fill has {len(given):,} tokens, over the budget. Raise --max-tokens.")
-        logits = torch.zeros(1, len(given), len(self.vocabulary))
+        logits = self._keeping_spaces(torch.zeros(1, len(given), len(self.vocabulary)))
         logits[..., self.end_tokens] = 0 if self.pads else -torch.inf
         try:
             self.guide.best(logits=logits, fixed=torch.tensor([given]))
@@ -108,15 +122,16 @@ class MaskedSampler(Sampler):
             ) from None
 
 
-def _with_gaps(model: Pretrained, text: str) -> Tokens:
-    """A token carries its own leading space, so the space before a gap goes with the gap."""
+def _with_gaps(tokenizer: Any, text: str) -> tuple[Tokens, list[int]]:
+    """The tokens, and the gaps that follow a space. A token carries its own leading space, so those must supply it."""
     if GAP not in text:
         raise StillroomError(f"The text to fill has no gap. Write {GAP} for each missing token.")
-    first, *rest = re.split(f" ?{GAP}", text)
-    tokens = model.tokenizer.encode(model.defused(first), add_special_tokens=False)
-    for part in rest:
+    encode = partial(tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
+    first, *rest = re.split(f"( ?){GAP}", text)
+    tokens, spaced = encode(first), []
+    for space, part in zip(rest[::2], rest[1::2], strict=True):
+        spaced += [len(tokens)] * len(space)
         # After a word, so that SentencePiece does not take the part for the start of a text and add a space.
-        lead, both = model.tokenizer(["a", "a" + model.defused(part)], add_special_tokens=False)["input_ids"]
-        alone = model.tokenizer.encode(model.defused(part), add_special_tokens=False)
-        tokens += [FREE, *(both[len(lead) :] if both[: len(lead)] == lead else alone)]
-    return tokens
+        lead, both = encode("a"), encode("a" + part)
+        tokens += [FREE, *(both[len(lead) :] if both[: len(lead)] == lead else encode(part))]
+    return tokens, spaced

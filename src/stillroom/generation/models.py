@@ -1,6 +1,7 @@
 """From a model, by name or already loaded, to the sampler of its kind."""
 
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -33,6 +34,9 @@ def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, token
         accelerate(denoiser.blocks, torch.float32)
         return sampler
 
+    if (Path(name).expanduser() / folder.CHECKPOINTS).is_dir():
+        raise StillroomError(f"{name} is a run that has not finished. Run the same train-diffusion command to go on.")
+
     opened = Pretrained.open(name, settings.trust_remote_code)
     masked = _is_masked(opened)
     Vocabulary.of(opened.tokenizer)  # A tokenizer that cannot be aligned is refused before the weights are fetched.
@@ -48,6 +52,8 @@ def _of_loaded(network: Any, tokenizer: Any, rule: Constraint, settings: Generat
     opened = Pretrained(type(network).__name__, network.config, tokenizer)
     if network.get_output_embeddings() is None:
         raise _unsupported(opened.name)
+    if network.training and any(isinstance(part, torch.nn.Dropout) and part.p for part in network.modules()):
+        raise StillroomError("The model is in training mode, with dropout on. Call model.eval() first.")
     masked = is_diffusion_model(opened.config) or opened.kind == "encoder"
     return (MaskedSampler if masked else CausalSampler)(opened, network, rule, settings)
 

@@ -1,7 +1,9 @@
 """`generate`: check every prompt, then draw batch by batch."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -11,7 +13,6 @@ import torch
 
 from stillroom.constraints.constraint import Constraint
 from stillroom.core.errors import StillroomError
-from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, progress, warn
 from stillroom.core.settings import build
 from stillroom.generation.journal import Journal
@@ -31,7 +32,8 @@ def generate(
     prompts = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Iterable) else list(prompt)
     if not all(isinstance(each, str) for each in prompts):
         raise StillroomError("A prompt is not a text. Give one string, or a list of strings.")
-    sampler = open_sampler(model, rule, build(GenerateSettings, settings), tokenizer)
+    with torch.inference_mode(False):
+        sampler = open_sampler(model, rule, build(GenerateSettings, settings), tokenizer)
     names = ["The prompt"] if len(prompts) == 1 else [f"Prompt {index}" for index in range(len(prompts))]
     samples = draw_all(sampler, prompts, names, Journal())
     return samples if rule._schema is None else [replace(each, value=json.loads(each.text)) for each in samples]
@@ -39,30 +41,39 @@ def generate(
 
 def draw_all(sampler: Sampler, prompts: Sequence[str], names: Sequence[str], journal: Journal) -> list[Sample]:
     """`names` say which prompt a message is about."""
+    for name, prompt in zip(names, prompts, strict=True):
+        if re.search("[\ud800-\udfff]", prompt):
+            raise StillroomError(f"{name} holds bytes that are not UTF-8. Convert it to UTF-8.")
     settings, encoded = sampler.settings, [sampler.encode(prompt) for prompt in prompts]
     _check_lengths(sampler, encoded, names)
     requests = [tokens for tokens in encoded for _ in range(settings.samples)]
 
-    found: dict[int, Sample] = {}
-    batches = {
-        fingerprint(journal.recipe, rows, [requests[row] for row in rows]): rows for rows in _batches(sampler, requests)
-    }
-    if kept := sum(len(rows) for key, rows in batches.items() if key in journal.batches):
-        notice(f"Resuming after {kept:,} of {counted(len(requests), 'sample')}.")
+    keys = journal.keys(requests)
+    missing = [row for row, key in enumerate(keys) if key not in journal.samples]
+    if len(missing) < len(keys):
+        notice(f"Resuming after {len(keys) - len(missing):,} of {counted(len(keys), 'sample')}.")
+    elif journal.samples:
+        notice("A stopped run had another model, constraint, prompt or setting, so this one starts afresh.")
 
-    with progress("Generating", len(requests) - kept) as advance:
-        for key, rows in batches.items():
-            if not (samples := journal.batches.get(key)):
-                with torch.random.fork_rng(devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())):
-                    torch.manual_seed(np.random.default_rng([settings.seed, rows[0]]).integers(2**63))
-                    samples = sampler.draw([requests[row] for row in rows])
-                journal.keep(key, samples)
-                advance(len(rows))
-            found |= zip(rows, samples, strict=True)
+    with progress("Generating", len(missing)) as advance:
+        for rows in _batches(sampler, requests, missing):
+            with _seeded(settings.seed, rows[0]):
+                drawn = sampler.draw([requests[row] for row in rows])
+            journal.keep({keys[row]: sample for row, sample in zip(rows, drawn, strict=True)})
+            advance(len(rows))
 
-    samples = [found[row] for row in range(len(requests))]
+    samples = [journal.samples[key] for key in keys]
     _report(samples)
     return samples
+
+
+@contextmanager
+def _seeded(*seeds: int) -> Iterator[None]:
+    """Leaves the caller's random state as it was. Guidance needs gradients, which inference mode would forbid."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(devices=gpus), torch.inference_mode(False):
+        torch.manual_seed(np.random.default_rng(seeds).integers(2**63))
+        yield
 
 
 def _check_lengths(sampler: Sampler, encoded: list[Tokens], names: Sequence[str]) -> None:
@@ -78,9 +89,9 @@ def _check_lengths(sampler: Sampler, encoded: list[Tokens], names: Sequence[str]
         )
 
 
-def _batches(sampler: Sampler, requests: list[Tokens]) -> Iterator[list[int]]:
+def _batches(sampler: Sampler, requests: list[Tokens], wanted: list[int]) -> Iterator[list[int]]:
     """Longest first, so that a lack of memory shows at once."""
-    order, size = sorted(range(len(requests)), key=lambda row: -len(requests[row])), sampler.settings.batch_size
+    order, size = sorted(wanted, key=lambda row: -len(requests[row])), sampler.settings.batch_size
     for _, group in groupby(order, lambda row: sampler.pads_prompts or len(requests[row])):
         rows = list(group)
         yield from (rows[start : start + size] for start in range(0, len(rows), size))

@@ -1,9 +1,11 @@
 """What the three kinds of sampler share."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -15,6 +17,7 @@ from stillroom.generation.settings import GenerateSettings
 from stillroom.modeling.pretrained import Pretrained
 
 Tokens = list[int]
+COLDEST = 1e-6  # Dividing logits by less would overflow, and differs from the likeliest choice in nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +47,8 @@ class Sampler(ABC):
         self.tokenizer, self.rule, self.settings, self.end_tokens = tokenizer, rule, settings, list(end_tokens)
         self.vocabulary, self.guide = Vocabulary.of(tokenizer), rule.for_tokenizer(tokenizer, end_tokens=end_tokens)
         self.budget = settings.max_tokens or budget
-        self.temperature = float(settings.samples > 1) if settings.temperature is None else settings.temperature
+        asked = settings.samples > 1 if settings.temperature is None else settings.temperature
+        self.temperature = float(asked) if asked > COLDEST else 0.0
         if self.budget < self.guide.min_tokens:
             raise StillroomError(
                 f"No match fits in a budget of {self.budget:,}: the shortest takes {self.guide.min_tokens:,} tokens."
@@ -82,8 +86,12 @@ class Sampler(ABC):
         return b"".join(words)
 
     def fills_budget(self, tokens: Sequence[int]) -> bool:
-        """A diffusion model's `forced`: every position holds text, though a shorter match exists."""
-        return tokens[-1] not in self.end_tokens and len(tokens) > self.guide.min_tokens
+        """A diffusion model's `forced`: every position holds text, and a longer match exists."""
+        return tokens[-1] not in self.end_tokens and len(self.spelled(tokens) or b"") < self._longest_match
+
+    @cached_property
+    def _longest_match(self) -> float:
+        return self.rule._automaton.lengths()[1] or math.inf
 
 
 def with_schema(prompt: str, rule: Constraint) -> str:

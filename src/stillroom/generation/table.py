@@ -11,7 +11,8 @@ import polars as pl
 from stillroom.constraints.constraint import Constraint
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
-from stillroom.core.progress import counted, notice
+from stillroom.core.hashing import fingerprint
+from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.columns import choose_text_columns, find_column, joined_texts
 from stillroom.core.tables.reading import read_table, source_name
 from stillroom.generation.continuous import folder
@@ -21,8 +22,8 @@ from stillroom.generation.pipeline import draw_all
 from stillroom.generation.settings import GenerateTableSettings
 
 ADDED = {"text": pl.String, "value": pl.String, "forced": pl.Boolean, "matched_unaided": pl.Boolean}
-# {name} stands for a column, and {{name}} for itself. Braces around JSON are left alone.
-_FIELD = re.compile(r'\{(\{[^{}":\n]+\})\}|\{([^{}":\s][^{}":\n]*)\}')
+# {name} stands for a column, and {{name}} for itself. Braces around JSON, which has quotes, are left alone.
+_FIELD = re.compile(r'\{(\{[^{}"\n]+\})\}|\{ *([^{}"\s][^{}"\n]*?) *\}')
 
 
 @contextmanager
@@ -30,6 +31,8 @@ def generated(
     model: str, table: str | None, prompt: str, rule: Constraint, settings: GenerateTableSettings
 ) -> Iterator[pl.DataFrame]:
     """Each row once for each of its samples. The work stays on disk until the block has written it out."""
+    if table is None and (field := next(filter(None, (match[2] for match in _FIELD.finditer(prompt))), None)):
+        warn(f"The prompt has {{{field}}}, but no table is given to fill it from.")
     continuous = folder.locate(model)
     absent = {"value"} if rule._schema is None else set()
     added = [name for name in ADDED if name not in absent and (continuous or name != "matched_unaided")]
@@ -40,12 +43,8 @@ def generated(
     sampler, journal = open_sampler(model, rule, settings), Journal()
     if settings.out and str(settings.out) != "-":
         out, automaton = Path(settings.out).expanduser(), rule._automaton
-        recipe = (
-            hub.revision(str(continuous or model)),
-            automaton.edges.tolist(),
-            automaton.accepting.tolist(),
-            settings,
-        )
+        deciding = [getattr(settings, name) for name in (*sampler.options, "seed")], sampler.budget, sampler.temperature
+        recipe = hub.revision(str(continuous or model)), fingerprint(automaton.edges, automaton.accepting), deciding
         journal = Journal(out.with_name(f".{out.name}.progress"), recipe)
     samples = iter(draw_all(sampler, list(asked.values()), names, journal))
 

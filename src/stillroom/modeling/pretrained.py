@@ -27,7 +27,9 @@ class Pretrained:
         transformers.logging.disable_progress_bar()
         with hub.loading(name):
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+            # Dream's own tokenizer class is Qwen2's, in Python alone.
+            kind = transformers.Qwen2Tokenizer if config.model_type == "Dream" else transformers.AutoTokenizer
+            tokenizer = kind.from_pretrained(name, trust_remote_code=trust_remote_code)
         if not tokenizer.is_fast:
             raise StillroomError(f"{name} has no tokenizer.json form of its tokenizer. Choose a model that has one.")
         return cls(name, config, tokenizer, trust_remote_code)
@@ -66,9 +68,13 @@ class Pretrained:
 
     def load(self, dtype: torch.dtype = torch.float32, auto: Any = None) -> Any:
         """The model with its language-model head, or an encoder with no head, unless an `auto` class is named."""
+        options = {"dtype": dtype, "trust_remote_code": self.trust_remote_code, "output_loading_info": True}
         with hub.loading(self.name):
-            model = (auto or self._auto()).from_pretrained(
-                self.name, dtype=dtype, trust_remote_code=self.trust_remote_code
+            model, report = (auto or self._auto()).from_pretrained(self.name, **options)
+        if (auto or self.kind != "encoder") and (missing := sorted(report["missing_keys"])):
+            raise StillroomError(
+                f"{self.name} was saved without {missing[0]}, so it cannot predict tokens. Choose a checkpoint of a"
+                " whole language model."
             )
         return model.eval()
 

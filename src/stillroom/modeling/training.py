@@ -91,7 +91,7 @@ def train(
 
 def _step(optimizer: torch.optim.Optimizer, loss: torch.Tensor, rate: float) -> None:
     if not loss.isfinite():
-        raise StillroomError("The training loss is no longer a number. Lower --training.learning-rate and run again.")
+        raise StillroomError("The training loss is no longer a number. Lower the learning rate and run again.")
     (group,) = optimizer.param_groups
     group["lr"] = rate
 

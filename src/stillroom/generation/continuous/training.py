@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.hashing import fingerprint, text_hashes
-from stillroom.core.progress import counted, notice
+from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.generation.continuous import corpus, folder
@@ -26,7 +26,6 @@ from stillroom.generation.settings import DiffusionSettings
 from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.modeling.training import Schedule, train
 
-CHECKPOINTS = ".stillroom-checkpoints"
 FEWEST_TEXTS, HELD_OUT_ROWS, CHECKS = 20, 128, 8
 # The range of α/σ, in which training draws evenly. At the top, noise leaves about one token in a thousand in doubt.
 FAINTEST, CLEAREST = 0.05, 7.5
@@ -90,12 +89,14 @@ def train_diffusion(table: Source, out: Path, settings: DiffusionSettings) -> di
     schedule = Schedule(
         steps=preset.steps, learning_rate=preset.learning_rate, check_every=math.ceil(preset.steps / CHECKS)
     )
-    checkpoint = out / CHECKPOINTS / f"{fingerprint(preset, settings.seed, rows, held_out)[:16]}.pt"
+    checkpoint = out / folder.CHECKPOINTS / f"{fingerprint(preset, settings.seed, rows, held_out)[:16]}.pt"
+    if not checkpoint.exists() and any(checkpoint.parent.glob("*.pt")):
+        warn(f"The stopped run in {out} had other texts or settings, so this one starts afresh and will replace it.")
     history = train(network, loss_at, held_out_loss, schedule, checkpoint)
 
     network.schedule = fitted_schedule([held_out_loss(level) for level in np.linspace(0, 1, MEASURED_LEVELS)])
     folder.save(network.cpu(), tokenizer, out / folder.MODEL)
-    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
+    shutil.rmtree(out / folder.CHECKPOINTS, ignore_errors=True)
     return {
         "weights": weights,
         "passages": len(rows),
@@ -156,9 +157,11 @@ def _texts(table: Source, settings: DiffusionSettings) -> list[str]:
 
 def _claim(out: Path) -> None:
     with writing(out):
-        if (out / folder.MODEL).exists() and not (out / folder.MODEL / folder.MANIFEST).exists():
-            raise StillroomError(f"{out} holds {folder.MODEL}, which a run would replace. Give --out another folder.")
-        (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+        if (out / folder.MODEL).exists():
+            raise StillroomError(
+                f"{out} already holds a model. Give --out another folder, or delete {out / folder.MODEL}."
+            )
+        (out / folder.CHECKPOINTS).mkdir(parents=True, exist_ok=True)
 
 
 def _untrained(shape: Shape, rows: np.ndarray, seed: int) -> Denoiser:
