@@ -102,6 +102,12 @@ def test_a_models_saved_preferences_change_nothing(causal):
     assert model.generation_config.min_p == 0.9
 
 
+def test_a_masked_models_likeliest_text_is_not_always_the_shortest(masked):
+    rule = sr.Constraint.from_regex("(?s)<.*")
+    samples = sr.generate(masked[0], rule, tokenizer=masked[1], samples=6, temperature=0, max_tokens=8)
+    assert any(len(each.text) > 2 for each in samples)
+
+
 def test_filling_keeps_spaces_and_markup(masked):
     rule, fill = sr.Constraint.from_regex(".*"), "the <mask> </s> sat"
     samples = sr.generate(masked[0], rule, tokenizer=masked[1], fill=fill, samples=12)

@@ -71,11 +71,17 @@ def test_forced_tells_a_cut_output_from_a_chosen_end():
         processor, tokens = guide.logits_processor(len(wishes)), []
         for wish in wishes:
             tokens.append(processor(torch.tensor([[0, *tokens]]), liking[[wish]]).argmax().item())
-        return processor.forced(tokens)
+        return processor.forced(0, tokens)
 
     closing = Constraint.from_regex("a+bb").for_tokenizer(languages.four_tokens())
     assert [forced(guide, [1, 1, 0]), forced(guide, [1, 1, 2]), forced(closing, [1, 2, 2])] == [False] * 3
     assert [forced(guide, [1, 1, 1]), forced(closing, [1, 1, 1])] == [True] * 2
+
+
+def test_rows_with_one_output_are_each_forced_or_not_by_their_own_wish():
+    processor = Constraint.from_regex("a*b").for_tokenizer(languages.four_tokens()).logits_processor(1)
+    processor(torch.zeros(2, 1, dtype=torch.long), torch.eye(4)[[1, 2]])
+    assert [processor.forced(row, [2]) for row in range(2)] == [True, False]
 
 
 def test_a_budget_too_small_is_refused_at_once(causal):

@@ -14,12 +14,14 @@ NEVER, LOST = np.iinfo(np.int32).max, -1
 class BudgetedProcessor:
     """A row's state is found from its own tokens, so rows may be reordered, copied or taken back between calls."""
 
-    def __init__(self, alignment: Alignment, max_new_tokens: int) -> None:
-        self._alignment, self._budget = alignment, max_new_tokens
+    def __init__(self, alignment: Alignment, max_new_tokens: int, beams: int = 1) -> None:
+        self._alignment, self._budget, self._beams = alignment, max_new_tokens, beams
         self._ways = lru_cache(1024)(self._ways_from)
         self._token_class = torch.zeros(0)
         self._prompts, self._length = torch.zeros(0, 0), 0
-        self._known: dict[tuple[int, ...], tuple[int, bool]] = {}
+        self._last_states: dict[tuple[int, ...], int] = {}
+        self._pressed: set[tuple[int, tuple[int, ...]]] = set()
+        """Each prompt and output so far at which the budget barred the likeliest token."""
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if (len(self._token_class), self._token_class.device) != (scores.shape[1], scores.device):
@@ -30,7 +32,8 @@ class BudgetedProcessor:
 
         written = [tuple(row) for row in self._written(input_ids).tolist()]
         states, left = [self._followed(row) for row in written], self._budget - len(written[0])
-        costs = np.stack([self._ways(state)[1] for state, _ in states])
+        self._last_states = dict(zip(written, states, strict=True))
+        costs = np.stack([self._ways(state)[1] for state in states])
 
         barred = self._by_token(costs >= max(left, 1), scores)
         allowed = scores.masked_fill(barred, -torch.inf)
@@ -38,17 +41,15 @@ class BudgetedProcessor:
         if (best == -torch.inf).any():  # Another processor has ruled out all that is left, and the constraint wins.
             allowed = allowed.masked_fill((best == -torch.inf)[:, None] & ~barred, 0)
 
-        pressed = [False] * len(states)
         if ((costs >= left) & (costs < NEVER)).any():
-            pressed = (scores.masked_fill(self._by_token(costs == NEVER, scores), -torch.inf).amax(1) > best).tolist()
-        for row, (state, before), now in zip(written, states, pressed, strict=True):
-            self._known[row] = state, before or now
+            unhurried = scores.masked_fill(self._by_token(costs == NEVER, scores), -torch.inf).amax(1)
+            self._pressed |= {(row // self._beams, written[row]) for row in (unhurried > best).nonzero()[:, 0].tolist()}
         return allowed
 
-    def forced(self, tokens: Sequence[int]) -> bool:
+    def forced(self, prompt: int, tokens: Sequence[int]) -> bool:
         """Whether the budget barred the likeliest token on the way to this output, or ran out while it could go on."""
-        state, pressed = self._followed(tuple(tokens))
-        following = self._ways(state)[0]
+        pressed = any((prompt, tuple(tokens[:done])) in self._pressed for done in range(len(tokens)))
+        following = self._ways(self._followed(tuple(tokens)))[0]
         return pressed or bool(((following != LOST) & (following != self._alignment.end)).any())
 
     def _written(self, input_ids: torch.Tensor) -> torch.Tensor:
@@ -56,19 +57,18 @@ class BudgetedProcessor:
         start, length = self._prompts.shape[1], input_ids.shape[1]
         continues = start < length <= self._length + 1 and length < start + self._budget
         if not (continues and self._prompts.device == input_ids.device and self._prompts.equal(input_ids[:, :start])):
-            self._prompts, self._known = input_ids.clone(), {}
+            self._prompts, self._pressed = input_ids.clone(), set()
         self._length = length
         return input_ids[:, self._prompts.shape[1] :]
 
-    def _followed(self, tokens: tuple[int, ...]) -> tuple[int, bool]:
-        """The state after these tokens, and whether the budget has pressed on the way."""
-        done = next((end for end in range(len(tokens), 0, -1) if tokens[:end] in self._known), 0)
-        state, pressed = self._known.get(tokens[:done], (self._alignment.start, False))
-        for token in tokens[done:]:
+    def _followed(self, tokens: tuple[int, ...]) -> int:
+        known = tokens[:-1] in self._last_states
+        state = self._last_states[tokens[:-1]] if known else self._alignment.start
+        for token in tokens[-1:] if known else tokens:
             following = self._ways(state)[0][self._alignment.token_class[token]]
             # Padding follows a finished row, and beam search may carry on a beam that has no probability.
             state = self._alignment.end if following == LOST else int(following)
-        return state, pressed
+        return state
 
     def _ways_from(self, state: int) -> tuple[np.ndarray, np.ndarray]:
         """For each class, the state that it leads to, and the fewest tokens that a match needs after it."""

@@ -52,8 +52,9 @@ class CausalSampler(Sampler):
         return tokens or [self.end_tokens[0] if self.tokenizer.bos_token_id is None else self.tokenizer.bos_token_id]
 
     def draw(self, prompts: list[Tokens]) -> list[Sample]:
-        processor = BudgetedProcessor(self.guide._alignment, self.budget)
-        return [self.sample_of(row, processor.forced(row)) for row in self.continuations(prompts, [processor])]
+        processor = BudgetedProcessor(self.guide._alignment, self.budget, self.settings.beams)
+        rows = enumerate(self.continuations(prompts, [processor]))
+        return [self.sample_of(row, processor.forced(prompt, row)) for prompt, row in rows]
 
     def continuations(self, prompts: list[Tokens], processors: list[Any]) -> list[Tokens]:
         ids, mask = padded(prompts, self.end_tokens[0], left=not self.reads_apart)

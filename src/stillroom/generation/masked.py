@@ -63,22 +63,27 @@ class MaskedSampler(Sampler):
 
         steps = min(self.settings.steps or self.budget, int((settled[0] == FREE).sum()))
         for left in range(steps, 0, -1):
-            if not (unsettled := settled == FREE).any():
+            if not (settled == FREE).any():
                 break
-            logits, deciding_length = self._logits(before, settled), left == steps and not self.given
+            logits = self._logits(before, settled)
             if not self.pads:
-                # Such a model hardly ever predicts its separator. So the first draw takes the length with ending as
-                # likely as all else, and later draws keep it.
-                logits[..., self.end_tokens[0]] = logits.logsumexp(2) if deciding_length else -torch.inf
+                settled = self._with_length(logits) if left == steps and not self.given else settled
+                logits[..., self.end_tokens[0]] = -torch.inf
 
-            drawn = self._drawn(logits, settled)
-            if not self.pads:
-                settled = settled.where(drawn != self.end_tokens[0], drawn)
-                unsettled = settled == FREE
+            drawn, unsettled = self._drawn(logits, settled), settled == FREE
             sureness = logits.gather(2, drawn[..., None])[..., 0] - logits.logsumexp(2)
             rank = sureness.where(unsettled, -torch.inf).argsort(dim=1, descending=True).argsort(1)
             settled = drawn.where(unsettled & (rank < unsettled.sum(1, keepdim=True) / left), settled)
         return [self.sample_of(row, not self.given and self.fills_budget(row)) for row in settled.tolist()]
+
+    def _with_length(self, logits: torch.Tensor) -> torch.Tensor:
+        """End tokens after a drawn length, for a model that hardly ever predicts its separator.
+
+        Ending is made as likely as all else. It is drawn at any temperature, or the shortest match would always win.
+        """
+        logits[..., self.end_tokens[0]] = logits.logsumexp(2)
+        drawn = self.guide.sample(logits=logits)
+        return drawn.where(drawn == self.end_tokens[0], FREE)
 
     def _drawn(self, logits: torch.Tensor, settled: torch.Tensor) -> torch.Tensor:
         if not self.temperature:
