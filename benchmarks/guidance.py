@@ -32,7 +32,7 @@ PATTERNS = {
 
 @torch.no_grad()
 def perplexity(texts, judge, words):
-    rows = [torch.tensor([[words.bos_token_id, *words.encode(text)]]) for text in texts]
+    rows = [torch.tensor([[words.bos_token_id, *words.encode(text)]]) for text in texts if text]
     losses = [judge(row, labels=row).loss.item() for row in rows]
     return np.exp(np.average(losses, weights=[row.shape[1] - 1 for row in rows]))
 
