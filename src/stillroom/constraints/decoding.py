@@ -33,8 +33,9 @@ def decode(
     classes = _classes(programme, every_sum, every_offset, luck[0].view(fixed.shape).numpy(), best)
 
     first, members = programme.alignment.members
-    for class_ in np.unique(classes[free.numpy()]):
-        positions = free[classes[free.numpy()] == class_]
+    chosen = classes[free.numpy()]
+    for class_ in np.unique(chosen):
+        positions = free[chosen == class_]
         candidates = torch.from_numpy(members[first[class_] : first[class_ + 1]]).long()
         scores = flat[positions.to(flat.device)].index_select(1, candidates.to(flat.device))
         tokens[positions] = candidates[_picked(scores, luck[1, positions], best).cpu()]
@@ -54,15 +55,12 @@ def _masses(programme: Programme, logits: torch.Tensor, best: bool) -> tuple[tor
 
 
 def _classes(programme: Programme, sums: np.ndarray, offsets: np.ndarray, luck: np.ndarray, best: bool) -> np.ndarray:
-    tables, alignment, (batch, length) = wide.Tables.of(programme), programme.alignment, luck.shape
+    tables, alignment, batch = wide.Tables.of(programme), programme.alignment, len(luck)
     edges, classes = (*alignment.outgoing, alignment.edge_class, alignment.targets), np.empty(luck.shape, np.int64)
     with cpu.threads() as count:
         for first in range(0, batch, count):
-            rows, size = slice(first, first + count), min(count, batch - first)
-            weights = wide.empty(size, length, len(tables.bundle_nodes))
-            beta = wide.empty(1, size, length + 1, len(tables.accepting))
-            wide.weigh(tables, sums[rows], offsets[rows], best, weights)
-            wide.recur(tables, weights, best, beta)
+            rows = slice(first, first + count)
+            beta = cpu.passed_messages(tables, sums[rows], offsets[rows], best, forward_too=False)
             for row, mantissas, exponents in zip(range(first, batch), beta[0][0], beta[1][0], strict=False):
                 if not mantissas[0, tables.start]:
                     raise StillroomError(

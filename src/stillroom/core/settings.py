@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.tables.options import TableOptions
 
 Settings = TypeVar("Settings")
 
@@ -59,6 +60,13 @@ class Checked:
                 isinstance(value, Real) and entry.metadata["least"] <= float(value) < math.inf
             ):
                 _refuse(entry.name, value, f"a number of at least {entry.metadata['least']}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedWithTable(Checked, TableOptions):
+    def __post_init__(self) -> None:
+        TableOptions.__post_init__(self)
+        Checked.__post_init__(self)
 
 
 def _check_range(name: str, value: Any, whole: bool, low: float, high: float) -> None:

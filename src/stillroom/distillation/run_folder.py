@@ -8,9 +8,10 @@ from stillroom.core.errors import StillroomError, writing
 from stillroom.core.files import atomic_file
 from stillroom.distillation.findings import Findings
 from stillroom.inference.folder import MANIFEST, Manifest
+from stillroom.modeling.training import CHECKPOINTS
 from stillroom.reports.pages import distillation_page, model_card
 
-MODEL, REPORT, METRICS, CHECKPOINTS = "model", "report.html", "metrics.json", ".stillroom-checkpoints"
+MODEL, REPORT, METRICS = "model", "report.html", "metrics.json"
 COPIES_OF_WEIGHTS = 3  # The graph, the safetensors, and the graph that calibration runs.
 
 

@@ -7,8 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.settings import Checked, above, within
-from stillroom.core.tables.options import TableOptions
+from stillroom.core.settings import Checked, CheckedWithTable, above, within
 
 PROMPTED_MODEL = "google/flan-t5-base"
 
@@ -64,7 +63,7 @@ class TrainingSettings(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistillSettings(TableOptions, Checked):
+class DistillSettings(CheckedWithTable):
     labels: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
     """The labels you want, or one TOML file of their names and descriptions. If unset, those in the table."""
     question: str | None = None
@@ -113,8 +112,7 @@ class DistillSettings(TableOptions, Checked):
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
     def __post_init__(self) -> None:
-        TableOptions.__post_init__(self)
-        Checked.__post_init__(self)
+        super().__post_init__()
 
         voting = self.teacher == "votes" or bool(self.votes)
         for flag, given, fits in (

@@ -19,6 +19,7 @@ from stillroom.generation.settings import GenerateSettings
 from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.modeling.training import CHECKPOINTS
 
 
 def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, tokenizer: Any = None) -> Sampler:
@@ -34,7 +35,7 @@ def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, token
         accelerate(denoiser.blocks, torch.float32)
         return sampler
 
-    if (Path(name).expanduser() / folder.CHECKPOINTS).is_dir():
+    if (Path(name).expanduser() / CHECKPOINTS).is_dir():
         raise StillroomError(f"{name} is a run that has not finished. Run the same train-diffusion command to go on.")
 
     opened = Pretrained.open(name, settings.trust_remote_code)

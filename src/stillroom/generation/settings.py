@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from stillroom.core.settings import Checked, above, at_least
-from stillroom.core.tables.options import TableOptions
+from stillroom.core.settings import Checked, CheckedWithTable, above, at_least
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,19 +41,15 @@ class GenerateSettings(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateTableSettings(GenerateSettings, TableOptions):
+class GenerateTableSettings(GenerateSettings, CheckedWithTable):
     out: Path | None = None
     """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output."""
     prefix: str = ""
     """Put this before the name of each added column."""
 
-    def __post_init__(self) -> None:
-        TableOptions.__post_init__(self)
-        Checked.__post_init__(self)
-
 
 @dataclass(frozen=True, kw_only=True)
-class DiffusionSettings(Checked, TableOptions):
+class DiffusionSettings(CheckedWithTable):
     preset: Literal["cpu", "small", "large"] = "cpu"
     """The model's size: 1.4 million weights for a CPU, or 40 million or 1.3 billion for a GPU."""
     steps: int | None = above(0, None)
@@ -69,7 +64,3 @@ class DiffusionSettings(Checked, TableOptions):
     """Decides the first weights, the order of the texts and the noise."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:1 or mps."""
-
-    def __post_init__(self) -> None:
-        TableOptions.__post_init__(self)
-        Checked.__post_init__(self)

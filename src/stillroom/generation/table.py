@@ -10,10 +10,9 @@ import polars as pl
 
 from stillroom.constraints.constraint import Constraint
 from stillroom.core import hub
-from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, warn
-from stillroom.core.tables.columns import choose_text_columns, find_column, joined_texts
+from stillroom.core.tables.columns import choose_text_columns, find_column, joined_texts, refuse_clashes
 from stillroom.core.tables.reading import read_table, source_name
 from stillroom.generation.continuous import folder
 from stillroom.generation.journal import Journal
@@ -62,11 +61,7 @@ def _rows(
     """A row with nothing in the columns that the prompt uses gets None: a model would only make something up."""
     fields = tuple(dict.fromkeys(match[2] for match in _FIELD.finditer(prompt) if match[2]))
     frame, name = read_table(table, settings, fields), source_name(table)
-    if clashes := [column for column in added if settings.prefix + column in frame.columns]:
-        raise StillroomError(
-            f"{name} already has the column {settings.prefix}{clashes[0]}, which generate adds."
-            f" Keep both with a prefix, such as --prefix new_{settings.prefix}."
-        )
+    refuse_clashes(frame, [settings.prefix + column for column in added], settings.prefix, name, "generate")
 
     if fields:
         columns = {field: [find_column(frame, field, name, "{name} in --prompt")] for field in fields}

@@ -6,9 +6,8 @@ from itertools import chain
 
 import polars as pl
 
-from stillroom.core.errors import StillroomError
 from stillroom.core.progress import progress
-from stillroom.core.tables.columns import choose_text_columns, joined_texts
+from stillroom.core.tables.columns import choose_text_columns, joined_texts, refuse_clashes
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_chunks, source_name
 from stillroom.inference.classifier import CHUNK_ROWS, Engine, Scores
@@ -53,9 +52,5 @@ def predict_table(engine: Engine, table: Source, settings: PredictSettings) -> I
         return engine.columns(scores, settings.probabilities).rename(lambda name: settings.prefix + name)
 
     opened = OpenTable.open(table, settings, engine)
-    if clashes := [name for name in added(engine.score([])[0]).columns if name in opened.first.columns]:
-        raise StillroomError(
-            f"{opened.name} already has the column {', '.join(clashes)}, which predict adds."
-            f" Keep both with a prefix, such as --prefix new_{settings.prefix}."
-        )
+    refuse_clashes(opened.first, added(engine.score([])[0]).columns, settings.prefix, opened.name, "predict")
     return (chunk.hstack(added(scores)) for chunk, scores in opened.scored(engine))

@@ -13,6 +13,7 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
 from stillroom.core.progress import notice, progress
 
+CHECKPOINTS = ".stillroom-checkpoints"  # Their folder, within a run's.
 WARM_UP_SHARE = 0.1
 SAVE_EVERY_SECONDS = 30
 

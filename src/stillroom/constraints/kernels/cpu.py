@@ -47,20 +47,29 @@ def peaks(programme: Programme, x: torch.Tensor) -> torch.Tensor:
     return out
 
 
+def passed_messages(
+    tables: wide.Tables, sums: np.ndarray, offsets: np.ndarray, best: bool, forward_too: bool
+) -> wide.Wide:
+    """β, and α if wanted, as `wide.recur` lays them out. Call it within `threads`."""
+    rows, length, _ = sums.shape
+    weights = wide.empty(rows, length, len(tables.bundle_nodes))
+    messages = wide.empty(1 + forward_too, rows, length + 1, len(tables.accepting))
+    wide.weigh(tables, sums, offsets, best, weights)
+    wide.recur(tables, weights, best, messages)
+    return messages
+
+
 def solve(
     programme: Programme, sums: torch.Tensor, offsets: torch.Tensor, differentiate: bool
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
-    tables, (batch, length, _) = wide.Tables.of(programme), sums.shape
+    tables, batch = wide.Tables.of(programme), len(sums)
     value, gradient = np.empty(batch), torch.empty_like(sums) if differentiate else None
     with threads() as count:
         # A few rows at a time, so that the messages stay in the cache and their memory does not grow with the batch.
         for first in range(0, batch, count):
             rows = slice(first, first + count)
             own = sums[rows].numpy(), offsets[rows].numpy()
-            weights = wide.empty(len(own[0]), length, len(tables.bundle_nodes))
-            messages = wide.empty(1 + differentiate, len(own[0]), length + 1, len(tables.accepting))
-            wide.weigh(tables, *own, False, weights)
-            wide.recur(tables, weights, False, messages)
+            messages = passed_messages(tables, *own, best=False, forward_too=differentiate)
             if gradient is not None:
                 wide.differentiate(tables, messages, own[1], gradient[rows].numpy())
             with np.errstate(divide="ignore"):

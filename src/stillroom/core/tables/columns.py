@@ -87,6 +87,15 @@ def choose_label_column(
     return None
 
 
+def refuse_clashes(frame: pl.DataFrame, added: Sequence[str], prefix: str, source: str, command: str) -> None:
+    """`added` are the names of a command's new columns, with `prefix` already on them."""
+    if clashes := [name for name in added if name in frame.columns]:
+        raise StillroomError(
+            f"{source} already has the column {', '.join(clashes)}, which {command} adds."
+            f" Keep both with a prefix, such as --prefix new_{prefix}."
+        )
+
+
 def joined_texts(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
     cells = [as_text(frame[name]).to_list() for name in columns]
     texts = ("\n".join(text for cell in row if cell and (text := cell.strip())) for row in zip(*cells, strict=True))

@@ -17,7 +17,6 @@ from stillroom.generation.continuous import plaid
 from stillroom.generation.continuous.network import Denoiser, Shape
 
 FORMAT = 1
-CHECKPOINTS = ".stillroom-checkpoints"
 MODEL, MANIFEST, WEIGHTS, TOKENIZER = "model", "diffusion.json", "diffusion.safetensors", "tokenizer.json"
 
 

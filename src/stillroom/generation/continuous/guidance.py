@@ -6,7 +6,6 @@ import torch
 
 from stillroom.constraints.constraint import Constraint
 from stillroom.constraints.decoding import FREE
-from stillroom.constraints.guide import BackendName
 from stillroom.generation.continuous.network import Denoiser, signal_and_noise
 from stillroom.generation.sampler import Sample, Sampler, Tokens
 from stillroom.generation.settings import GenerateSettings
@@ -17,7 +16,6 @@ SCORE_TEMPERATURE = 0.9  # PLAID's. It removes a little more noise than the mode
 
 class ContinuousSampler(Sampler):
     kind, options = "continuous", ("steps", "guidance")
-    backend: BackendName = "auto"
 
     def __init__(self, network: Denoiser, tokenizer: Any, rule: Constraint, settings: GenerateSettings) -> None:
         super().__init__(tokenizer, rule, settings, min(64, network.shape.length), [tokenizer.eos_token_id])
@@ -74,7 +72,7 @@ class ContinuousSampler(Sampler):
             if not guided:
                 return logits, torch.zeros_like(latent)
             written = logits if (span.start, span.stop) == (0, logits.shape[1]) else logits[:, span]
-            accepted = self.guide.log_prob(logits=written, backend=self.backend)
+            accepted = self.guide.log_prob(logits=written)
             return logits.detach(), torch.autograd.grad(accepted.sum(), latent)[0]
 
     def _scales(self, steps: int) -> list[float]:

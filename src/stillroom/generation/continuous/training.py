@@ -24,10 +24,10 @@ from stillroom.generation.continuous import corpus, folder
 from stillroom.generation.continuous.network import SCHEDULE_KNOTS, Denoiser, Shape, signal_and_noise
 from stillroom.generation.settings import DiffusionSettings
 from stillroom.modeling.devices import Hardware, choose_hardware
-from stillroom.modeling.training import Schedule, train
+from stillroom.modeling.training import CHECKPOINTS, Schedule, train
 
 FEWEST_TEXTS, HELD_OUT_ROWS, CHECKS = 20, 128, 8
-# The range of α/σ, in which training draws evenly. At the top, noise leaves about one token in a thousand in doubt.
+# The range of α/σ, in which training draws evenly.
 FAINTEST, CLEAREST = 0.05, 7.5
 MEASURED_LEVELS = 16
 
@@ -89,14 +89,14 @@ def train_diffusion(table: Source, out: Path, settings: DiffusionSettings) -> di
     schedule = Schedule(
         steps=preset.steps, learning_rate=preset.learning_rate, check_every=math.ceil(preset.steps / CHECKS)
     )
-    checkpoint = out / folder.CHECKPOINTS / f"{fingerprint(preset, settings.seed, rows, held_out)[:16]}.pt"
+    checkpoint = out / CHECKPOINTS / f"{fingerprint(preset, settings.seed, rows, held_out)[:16]}.pt"
     if not checkpoint.exists() and any(checkpoint.parent.glob("*.pt")):
         warn(f"The stopped run in {out} had other texts or settings, so this one starts afresh and will replace it.")
     history = train(network, loss_at, held_out_loss, schedule, checkpoint)
 
     network.schedule = fitted_schedule([held_out_loss(level) for level in np.linspace(0, 1, MEASURED_LEVELS)])
     folder.save(network.cpu(), tokenizer, out / folder.MODEL)
-    shutil.rmtree(out / folder.CHECKPOINTS, ignore_errors=True)
+    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     return {
         "weights": weights,
         "passages": len(rows),
@@ -161,7 +161,7 @@ def _claim(out: Path) -> None:
             raise StillroomError(
                 f"{out} already holds a model. Give --out another folder, or delete {out / folder.MODEL}."
             )
-        (out / folder.CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+        (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
 
 
 def _untrained(shape: Shape, rows: np.ndarray, seed: int) -> Denoiser:
