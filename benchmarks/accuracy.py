@@ -18,7 +18,7 @@ from scipy.special import softmax
 
 from stillroom.core.metrics import Scored, figures
 from stillroom.distillation.estimate import estimate
-from stillroom.distillation.learning import Learner
+from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.pipeline import run
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
@@ -119,7 +119,7 @@ def measure(case, data, out):
     texts, names = test.select(pl.all().str.strip_chars()).get_columns()
     truth = np.array([labels.index(name) for name in names])
     if "control" in case.also:
-        frozen = Learner(settings.student, rows, settings, hardware)
+        frozen = PretrainedLearner(settings.student, rows, settings, hardware)
         outputs = run_student(frozen.student, hardware, frozen.tokens(list(texts)))
         logits = findings.probe.logits(outputs.pooled.numpy()) / metrics["control"]["temperature"]
         result["control"] = figures(Scored.of(softmax(logits, axis=1), truth))

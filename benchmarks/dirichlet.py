@@ -20,7 +20,7 @@ from scipy.special import entr, softmax
 from scipy.stats import spearmanr
 
 from stillroom.core.metrics import Scored, figures
-from stillroom.distillation.learning import Learner
+from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.lesson import targets_for
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DirichletSettings, DistillSettings
@@ -77,7 +77,7 @@ def main():
         labels_kept, changes = CASES[name]
         table, labels = training_table(arguments.data / name, labels_kept)
         settings = DistillSettings(labels=labels, student=STUDENT, **changes)
-        start = Learner(STUDENT, read_rows(table, settings), settings, choose_hardware())
+        start = PretrainedLearner(STUDENT, read_rows(table, settings), settings, choose_hardware())
         with tempfile.TemporaryDirectory() as scratch:
             lesson = teach(start, *plan_teaching(start), Path(scratch))
             held_out = lesson.roles.certifying[lesson.answered(lesson.roles.certifying)]

@@ -11,14 +11,18 @@ if TYPE_CHECKING:
     from stillroom.constraints.constraint import Constraint
     from stillroom.core.errors import StillroomError
     from stillroom.distillation.pipeline import distill
+    from stillroom.elastic.config import ElasticConfig
+    from stillroom.elastic.model import ElasticSSM
     from stillroom.generation.pipeline import generate
     from stillroom.inference.classifier import Classifier
 
-__all__ = ["Classifier", "Constraint", "StillroomError", "distill", "generate"]
+__all__ = ["Classifier", "Constraint", "ElasticConfig", "ElasticSSM", "StillroomError", "distill", "generate"]
 
 _HOMES = {
     "Classifier": "inference.classifier",
     "Constraint": "constraints.constraint",
+    "ElasticConfig": "elastic.config",
+    "ElasticSSM": "elastic.model",
     "StillroomError": "core.errors",
     "distill": "distillation.pipeline",
     "generate": "generation.pipeline",

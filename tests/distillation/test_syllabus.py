@@ -5,7 +5,7 @@ import tiny
 
 from stillroom import StillroomError
 from stillroom.distillation import syllabus
-from stillroom.distillation.learning import Learner
+from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.perturbation import perturbed
 from stillroom.distillation.roles import split_labelled
 from stillroom.distillation.rows import read_rows
@@ -22,7 +22,7 @@ def plan(toy_settings):
     def planned(table, **changes):
         settings = DistillSettings(**toy_settings | changes)
         rows = read_rows(table, settings)
-        return *plan_teaching(Learner(settings.student, rows, settings, choose_hardware("cpu"))), rows
+        return *plan_teaching(PretrainedLearner(settings.student, rows, settings, choose_hardware("cpu"))), rows
 
     return planned
 

@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from stillroom.cli.distill import distill
 from stillroom.cli.evaluate import evaluate
+from stillroom.cli.export import export
 from stillroom.cli.generate import generate
 from stillroom.cli.predict import predict
 from stillroom.cli.shared import read_config
@@ -31,8 +32,9 @@ app = App(
 app.command(distill, sort_key=0)
 app.command(predict, sort_key=1)
 app.command(evaluate, sort_key=2)
-app.command(generate, sort_key=3)
-app.command(train_diffusion, sort_key=4)
+app.command(export, sort_key=3)
+app.command(generate, sort_key=6)
+app.command(train_diffusion, sort_key=7)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -31,7 +31,7 @@ def evaluate(
         from stillroom.inference.evaluation import evaluate_table
         from stillroom.inference.folder import locate
 
-        engine = Engine(locate(model))
+        engine = Engine(locate(model), settings.budget)
         result = evaluate_table(engine, table, settings)
         with printing():
             if json:

@@ -33,7 +33,7 @@ def predict(
         from stillroom.inference.folder import locate
         from stillroom.inference.streaming import predict_table
 
-        engine = Engine(locate(model))
+        engine = Engine(locate(model), settings.budget)
         chunks = predict_table(engine, table, settings)
         with table_writer(settings.out, print_json=json) as write:
             for chunk in chunks:

@@ -1,6 +1,7 @@
 """Batches of similar length, so that little of the work is padding."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -30,5 +31,5 @@ def padded(rows: Sequence[Sequence[int]], fill: int, left: bool = False) -> tupl
         mask = mask[:, ::-1]
 
     ids = np.full(mask.shape, fill, dtype=np.int64)
-    ids[mask] = [token for row in rows for token in row]
+    ids[mask] = np.fromiter(chain.from_iterable(rows), np.int64)
     return ids, mask.astype(np.int64)

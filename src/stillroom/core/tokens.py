@@ -2,9 +2,20 @@
 
 from collections.abc import Sequence
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 CHARACTERS_PER_TOKEN = 24  # Far above any real text, so that a huge cell can be cut before it is tokenised.
+
+
+def byte_tokenizer() -> Tokenizer:
+    """A token for each byte of UTF-8, whose id is the byte."""
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    stand_ins = iter(letter for letter in letters if ord(letter) > 255)  # For the bytes that do not print.
+    vocabulary = {chr(byte) if chr(byte) in letters else next(stand_ins): byte for byte in range(256)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
 
 
 def limited(tokenizer: Tokenizer, max_tokens: int) -> Tokenizer:
@@ -23,6 +34,11 @@ def token_limit(tokenizer: Tokenizer) -> int:
 
 def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]], int]:
     """Token ids from a `limited` tokenizer, and the number of texts that were cut."""
+    if tokenizer.get_vocab_size() == 256 and tokenizer.encode("A é").ids == list("A é".encode()):
+        most = token_limit(tokenizer)  # The library would take as long over bytes as a small model does.
+        encoded = [text[: most + 1].encode() for text in texts]
+        return [list(row[:most]) or [0] for row in encoded], sum(len(row) > most for row in encoded)
+
     tokenizer.encode_special_tokens = True  # A text that says "[SEP]" is only text.
     longest = token_limit(tokenizer) * CHARACTERS_PER_TOKEN
     encodings = tokenizer.encode_batch_fast([text[:longest] for text in texts])

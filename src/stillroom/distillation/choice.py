@@ -1,17 +1,28 @@
-"""Which teacher a run uses, and why."""
+"""Which student and teacher a run uses, and why."""
 
 import numpy as np
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted
+from stillroom.distillation.learners.base import Learner
+from stillroom.distillation.learners.elastic import ElasticLearner
+from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.lesson import Kind
 from stillroom.distillation.roles import FEWEST_LABELS
 from stillroom.distillation.rows import FEWEST_ROWS, Rows
-from stillroom.distillation.settings import DistillSettings
+from stillroom.distillation.settings import ELASTIC, ENCODER, DistillSettings
+from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
 
 MOSTLY_LABELLED = 0.9
 PLENTY, PLENTY_PER_CLASS = 1500, 10
+
+
+def choose_learner(rows: Rows, settings: DistillSettings) -> Learner:
+    hardware = choose_hardware(settings.device)
+    if settings.student == ELASTIC:
+        return ElasticLearner(rows, settings, hardware)
+    return PretrainedLearner(settings.student, rows, settings, hardware)
 
 
 def choose_teacher(rows: Rows, settings: DistillSettings) -> tuple[Kind, str]:
@@ -40,7 +51,7 @@ def fine_tuned_model(settings: DistillSettings) -> str:
     """The Laplace teacher's model. Under `auto`, a --teacher-model that can answer prompts was meant for those."""
     name = settings.teacher_model
     if name is None or (settings.teacher == "auto" and not _is_encoder(settings)):
-        return settings.student
+        return ENCODER if settings.student == ELASTIC else settings.student
     return name
 
 
@@ -55,10 +66,13 @@ def _automatic(rows: Rows, settings: DistillSettings) -> tuple[Kind, str]:
     per_class = np.bincount(rows.truth[rows.labelled], minlength=len(rows.labels))
     typical = int(np.median(per_class))
     teaches = "so a model fine-tuned on them teaches (laplace). To ask a language model instead, use --teacher prompts."
+    kind: Kind = "laplace"
+    if settings.student == ELASTIC:  # Its sequences may be nothing that a pretrained model can read.
+        kind, teaches = "labels", "so they alone teach (labels). For another teacher, use --teacher."
     if given >= max(FEWEST_LABELS, MOSTLY_LABELLED * len(rows)):
-        return "laplace", f"The labels cover the table, {teaches}"
+        return kind, f"The labels cover the table, {teaches}"
     if given >= PLENTY and typical >= PLENTY_PER_CLASS and per_class.all():
-        return "laplace", f"{given:,} labels, typically {typical:,} a class, are plenty, {teaches}"
+        return kind, f"{given:,} labels, typically {typical:,} a class, are plenty, {teaches}"
     if not rows.labelled.any():
         return "prompts", "There are no labels to learn from, so a language model teaches (prompts)."
     return "prompts", (

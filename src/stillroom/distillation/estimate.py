@@ -4,32 +4,30 @@ import numpy as np
 
 from stillroom.core import hub
 from stillroom.core.tables.reading import Source
-from stillroom.distillation.learning import Learner
+from stillroom.distillation.choice import choose_learner
+from stillroom.distillation.finishing import NOVELTY_ROWS
+from stillroom.distillation.learners.base import Learner
 from stillroom.distillation.roles import Roles, assign_roles
 from stillroom.distillation.rows import read_rows
-from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.shipping import NOVELTY_ROWS
+from stillroom.distillation.settings import ELASTIC, DistillSettings
 from stillroom.distillation.students.fitting import CHECKS, schedule_for
 from stillroom.distillation.syllabus import LaplaceSyllabus, PromptSyllabus
 from stillroom.distillation.teaching import from_table, further_texts, plan_teaching
 from stillroom.inference.assessment import Figures
-from stillroom.modeling.devices import choose_hardware
 from stillroom.teachers.laplace import CURVATURE_ROWS
 from stillroom.teachers.prompts import PromptTeacher
 
 # The shares of the measured matrix rate that whole models reach on a CPU.
 TEACHER_EFFICIENCY, STUDENT_EFFICIENCY = 0.65, 0.5
-BACKWARD_COST = 1.4  # Of a forward pass through the adapted blocks.
 CURVATURE_PASSES = 3
 EXPORT_SECONDS = 45
 
 
 def estimate(table: Source, settings: DistillSettings) -> Figures:
     rows = read_rows(table, settings)
-    hardware = choose_hardware(settings.device)
-    learner = Learner(settings.student, rows, settings, hardware)
+    learner = choose_learner(rows, settings)
     syllabus, reason = plan_teaching(learner)
-    rate = hardware.flops()
+    rate = learner.hardware.flops()
 
     teacher: Figures | None = None
     if isinstance(syllabus, PromptSyllabus):
@@ -44,19 +42,18 @@ def estimate(table: Source, settings: DistillSettings) -> Figures:
         roles = from_table(rows).roles
         embedded = trained = len(roles.training)
 
-    read = (
-        embedded + min(trained, NOVELTY_ROWS) + len(roles.reference) + 2 * (len(roles.tuning) + len(roles.certifying))
-    )
+    held_out = len(roles.tuning) + len(roles.certifying)
+    read = learner.reading_passes(embedded + held_out, min(trained, NOVELTY_ROWS) + len(roles.reference) + held_out)
     flops = (_training_passes(learner, trained, roles) + read) * learner.flops_per_row(roles.training[:500])
     student: Figures = {
         "model": settings.student,
-        "download_bytes": hub.download_bytes(settings.student),
+        "download_bytes": 0 if settings.student == ELASTIC else hub.download_bytes(settings.student),
         "rows": trained,
         "seconds": flops / (STUDENT_EFFICIENCY * rate) + EXPORT_SECONDS,
     }
     seconds = sum(part["seconds"] or 0 for part in (teacher, student) if part)
     return {
-        "device": str(hardware.device),
+        "device": str(learner.hardware.device),
         "reason": reason,
         "teacher": teacher,
         "student": student,
@@ -84,13 +81,13 @@ def _prompts(learner: Learner, syllabus: PromptSyllabus, roles: Roles, rate: flo
 
 def _laplace(learner: Learner, syllabus: LaplaceSyllabus, rate: float) -> Figures:
     tutor, roles, labels = syllabus.tutor, syllabus.roles, len(syllabus.roles.training)
-    same = tutor.model.name == learner.model.name
+    same = tutor.name == learner.name
     passes = _training_passes(tutor, labels, roles) + CURVATURE_PASSES * min(labels, CURVATURE_ROWS)
     flops = (passes + (0 if same else labels)) * tutor.flops_per_row(roles.training[:500])
     return {
         "kind": "laplace",
-        "model": tutor.model.name,
-        "download_bytes": 0 if same else hub.download_bytes(tutor.model.name),
+        "model": tutor.name,
+        "download_bytes": 0 if same else hub.download_bytes(tutor.name),
         "labels": labels,
         "rows": len(syllabus),
         "seconds": (flops + len(syllabus) * syllabus.flops_per_answer) / (STUDENT_EFFICIENCY * rate),
@@ -99,6 +96,6 @@ def _laplace(learner: Learner, syllabus: LaplaceSyllabus, rate: float) -> Figure
 
 def _training_passes(learner: Learner, rows: int, roles: Roles) -> float:
     """In forward passes over one row."""
-    training = learner.settings.training
+    training = learner.training(rows)
     seen = schedule_for(rows, training).steps * training.batch_size
-    return seen * (1 + BACKWARD_COST * (1 - learner.frozen_share)) + CHECKS * len(roles.tuning)
+    return seen * learner.step_cost + CHECKS * len(roles.tuning)

@@ -3,17 +3,18 @@
 from dataclasses import asdict, dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import rel_entr, softmax
 from scipy.stats import spearmanr
 
-from stillroom.core.metrics import Scored
+from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
 from stillroom.core.progress import counted
-from stillroom.distillation.learning import Learner, Trained
+from stillroom.distillation.finishing import Pass, calibration_rows
+from stillroom.distillation.learners.base import Learner, Trained
 from stillroom.distillation.lesson import Lesson, targets_for
 from stillroom.distillation.probe import Probe, cross_validated_predictions
 from stillroom.distillation.roles import Roles
 from stillroom.distillation.sheet import Sheet
-from stillroom.distillation.shipping import Pass, Shipped, calibration_rows
+from stillroom.distillation.shipping import Shipped
 from stillroom.inference.abstention import Certificate
 from stillroom.inference.assessment import Figures, overall, per_class, weak_spots
 from stillroom.inference.calibration import fit_temperature
@@ -90,6 +91,7 @@ def gather(
         "prompts": {str(prompt): weight for prompt, weight in lesson.prompts.items()},
         "prompts_per_row": lesson.per_row,
         "speed": _speed(lesson, shipped.final),
+        "budgets": _budgets(shipped),
         "int8": _int8(shipped.before_int8, shipped.final, shipped.truth) if shipped.before_int8 else None,
         "training": {
             "steps": trained.history.step,
@@ -162,6 +164,24 @@ def _speed(lesson: Lesson, final: Pass) -> Figures:
         "teacher_rows_per_second": teacher,
         "speed_up": final.rows_per_second / teacher if teacher else None,
     }
+
+
+def _budgets(shipped: Shipped) -> dict[str, Figures]:
+    """Each way to run an elastic model, on the certifying rows."""
+    full, result = shipped.final.outputs["probabilities"].astype(float), {}
+    for name, offer in shipped.manifest.offers.items():
+        run, certificate = shipped.passes[name], offer.certificate
+        probabilities = run.outputs["probabilities"].astype(float)
+        result[name] = overall(Scored.of(probabilities, shipped.truth)) | {
+            "budgets": offer.budgets,
+            "rerun": float(run.outputs["rerun"].mean()) if "rerun" in run.outputs else 0.0,
+            "milliseconds": 1000 / run.rows_per_second,
+            "megabytes": run.megabytes,
+            "kl": float(rel_entr(full, probabilities.clip(min=SMALLEST_PROBABILITY)).sum(1).mean().clip(min=0)),
+            "certified": certificate.certified,
+            "coverage": certificate.answered / certificate.rows,
+        }
+    return result
 
 
 def _int8(before: Pass, after: Pass, truth: np.ndarray) -> Figures:

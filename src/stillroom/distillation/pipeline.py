@@ -1,5 +1,6 @@
 """The main job, a step a line."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,14 @@ from stillroom.core.progress import warn
 from stillroom.core.settings import build
 from stillroom.core.tables.reading import Source
 from stillroom.distillation import run_folder
+from stillroom.distillation.choice import choose_learner
 from stillroom.distillation.findings import Findings, advise, gather
-from stillroom.distillation.learning import Learner
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.sheet import filled_sheets, labels_wanted, write_sheet
 from stillroom.distillation.shipping import ship
 from stillroom.distillation.teaching import plan_teaching, teach
 from stillroom.inference.classifier import Classifier
-from stillroom.modeling.devices import choose_hardware
 
 
 def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
@@ -33,7 +33,7 @@ def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
 def run(table: Source, out: Path, settings: DistillSettings) -> Findings:
     run_folder.check_run_folder(out)
     rows = read_rows(table, settings)
-    learner = Learner(settings.student, rows, settings, choose_hardware(settings.device))
+    learner = choose_learner(rows, settings)
     syllabus, reason = plan_teaching(learner)
     run_folder.claim_run_folder(out, sum(weight.nbytes for weight in learner.student.parameters()))
 
@@ -45,9 +45,11 @@ def run(table: Source, out: Path, settings: DistillSettings) -> Findings:
     trained = learner.learn(lesson, out / run_folder.CHECKPOINTS)
 
     with atomic_folder(out / run_folder.MODEL) as folder:
-        shipped = ship(trained, learner, lesson, folder)
+        shipped = ship(learner, lesson, folder)
         certificate = shipped.manifest.certificate
-        wanted = labels_wanted(certificate, shipped.evidence, int(rows.labelled.sum()))
+        wanted = labels_wanted(
+            replace(certificate, confidence=shipped.level), shipped.evidence, int(rows.labelled.sum())
+        )
         sheet = write_sheet(rows, wanted, out, run_folder.blank_sheet(out))
         advice = advise(certificate, wanted, sheet, settings.annotations)
         findings = gather(learner, lesson, trained, shipped, advice, sheet)

@@ -8,8 +8,9 @@ from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.settings import Checked, CheckedWithTable, above, within
+from stillroom.elastic.config import BUDGETS, Gate, Objective, Preset
 
-PROMPTED_MODEL = "google/flan-t5-base"
+PROMPTED_MODEL, ENCODER, ELASTIC = "google/flan-t5-base", "intfloat/e5-small-v2", "elastic"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,15 +52,32 @@ class DirichletSettings(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ElasticSettings(Checked):
+    tokenizer: str | None = None
+    """A Hugging Face id or a folder, whose tokens the elastic student reads. If unset, it reads bytes."""
+    preset: Preset = "tiny"
+    """Its size: of width 32, 64, 128 or 256. tiny and small train on a CPU."""
+    channels: int = within(-1, BUDGETS[-1] + 1, default=BUDGETS[-1])
+    """Its largest budget. 0 leaves the spectral term out, to show what that adds."""
+    ngrams: int | None = within(0, 17, default=None)
+    """Each step also embeds the n-grams, up to this long, that end in it. If unset, 4 for bytes and 1 for tokens."""
+    gate: Gate = "sigmoid"
+    """How the channels are weighed. softmax is the gate of arXiv 2601.22488, and sigmoid that of its later code."""
+    objective: Objective = "distilled"
+    """How the smaller budgets are trained. Under fixed they are not, and only the largest is on offer."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainingSettings(Checked):
     epochs: float | None = above(0, default=None)
-    """The most passes over the training rows. If unset, 2, or up to 12 on a small table."""
-    learning_rate: float = above(0, default=1e-3)
-    """The peak learning rate."""
+    """The most passes over the training rows. If unset, 2, or up to 12 on a small table; 2 to 8 for elastic."""
+    learning_rate: float | None = above(0, default=None)
+    """The peak learning rate. If unset, 0.001, or 0.004 for elastic."""
     batch_size: int = above(0, default=16)
     """Rows in each step."""
-    max_tokens: int = above(7, default=256)
-    """The student reads this many tokens of a text, in training and in predicting."""
+    max_tokens: int | None = above(7, default=None)
+    """The student reads this many tokens of a text, in training and in predicting. If unset, 256; for elastic, enough
+    for the table's longest text, up to 4,096."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +107,9 @@ class DistillSettings(CheckedWithTable):
     perturbations: int | None = above(-1, default=None)
     """How many garbled training rows the teacher also answers. If unset, none for prompts, and up to 1,500 for
     laplace."""
-    student: str = "intfloat/e5-small-v2"
-    """The encoder or causal model to train: a Hugging Face id or a folder."""
+    student: str = ENCODER
+    """The encoder or causal model to train, as a Hugging Face id or a folder; or elastic, for a small model of long
+    sequences that runs at any --budget."""
     head: Literal["dirichlet", "softmax"] = "dirichlet"
     """dirichlet also learns how much the teacher's members disagree, and reports that as epistemic."""
     max_error: float = within(0, 1, default=0.05)
@@ -109,10 +128,16 @@ class DistillSettings(CheckedWithTable):
     remote: RemoteSettings = field(default_factory=RemoteSettings)
     lora: LoraSettings = field(default_factory=LoraSettings)
     dirichlet: DirichletSettings = field(default_factory=DirichletSettings)
+    elastic: ElasticSettings = field(default_factory=ElasticSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+
+        if self.student == ELASTIC and self.int8:
+            raise StillroomError("An elastic student has no 8-bit form. Drop --int8, and predict at a small --budget.")
+        if self.student != ELASTIC and self.elastic != ElasticSettings():
+            raise StillroomError(f"The elastic settings do nothing for {self.student}. Add --student elastic.")
 
         voting = self.teacher == "votes" or bool(self.votes)
         for flag, given, fits in (

@@ -3,42 +3,28 @@
 Everything is fitted on the exported graph, so the certificate is about the thing that ships.
 """
 
-import shutil
-import time
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-import onnx
-from scipy.special import softmax
 
-from stillroom.core.progress import notice
-from stillroom.distillation.export.network import export_network, save_graph, save_weights
+from stillroom.core.progress import counted, notice, progress
+from stillroom.distillation.export.elastic import export_budgets
+from stillroom.distillation.export.network import export_network
 from stillroom.distillation.export.quantization import quantize
-from stillroom.distillation.export.trust import add_trust
-from stillroom.distillation.learning import Learner, Trained
-from stillroom.distillation.lesson import Lesson, targets_for
-from stillroom.distillation.roles import Roles
+from stillroom.distillation.finishing import Finished, Finisher, Outputs, Pass, data_megabytes
+from stillroom.distillation.learners.base import Learner
+from stillroom.distillation.learners.elastic import ElasticLearner
+from stillroom.distillation.lesson import Lesson
 from stillroom.inference.abstention import Certificate
-from stillroom.inference.calibration import fit_temperature
+from stillroom.inference.cascade import choose_cascade
 from stillroom.inference.certification import Evidence, alike, certify
 from stillroom.inference.conformal import candidate_threshold
-from stillroom.inference.folder import GRAPH, TOKENIZER, Manifest
-from stillroom.inference.novelty import fit_novelty
-from stillroom.inference.runtime import Runtime
+from stillroom.inference.folder import AUTO, GRAPH, TOKENIZER, Manifest, Offer, graph_file
 
-NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS = 1500, 60
 SCALE_ROWS = 128
-
-
-@dataclass(frozen=True)
-class Pass:
-    """A graph's outputs on the certifying rows, and what they cost."""
-
-    outputs: dict[str, np.ndarray]
-    rows_per_second: float
-    megabytes: float
 
 
 @dataclass(frozen=True)
@@ -48,7 +34,11 @@ class Shipped:
     truth: np.ndarray
     """What counts as right on the certifying rows: their labels, or else the teacher's answers."""
     final: Pass
+    passes: dict[str, Pass]
+    """Those of an elastic model's offers."""
     before_int8: Pass | None
+    level: float
+    """The confidence at which each offer was tested."""
     evidence: Evidence
     """From the tuning and the certifying rows together, for advice on what to do next."""
     tuning_probabilities: np.ndarray
@@ -56,93 +46,124 @@ class Shipped:
     """False when the certifying rows are plainly no random sample of the table."""
 
 
-def calibration_rows(roles: Roles, labelled: np.ndarray) -> np.ndarray:
-    """Which of the tuning rows set a temperature: the labelled ones, where the figures are against labels."""
-    return labelled[roles.tuning] | (not roles.against_labels)
+@dataclass(frozen=True)
+class _Way:
+    """To run the model."""
+
+    graph: Finished
+    budgets: tuple[int, ...] = ()
+    rerun_below: float = 0.0
 
 
-def ship(trained: Trained, learner: Learner, lesson: Lesson, folder: Path) -> Shipped:
-    rows, settings, classes = learner.rows, learner.settings, len(learner.rows.labels)
-    roles, pad_id, scratch = lesson.roles, trained.student.pad_id, folder / "scratch"
-    scratch.mkdir()
+def ship(learner: Learner, lesson: Lesson, folder: Path) -> Shipped:
+    rows, settings, roles, finisher = learner.rows, learner.settings, lesson.roles, Finisher(learner, lesson)
+    if isinstance(learner, ElasticLearner):
+        ways, budget, before_int8 = _every_budget(learner, finisher, folder), str(learner.budgets[-1]), None
+    else:
+        finished, before_int8 = _one_graph(learner, lesson, finisher, folder)
+        ways, budget = {"": _Way(finished)}, ""
 
-    def run(graph: onnx.ModelProto, path: Path, int8: bool) -> Runtime:
-        save_graph(graph, path)
-        return Runtime(path, pad_id, int8)
-
-    notice("Writing the student as ONNX.")
-    graph = export_network(trained.student)
-    certifying, before_int8 = learner.tokens_at(roles.certifying), None
-    if settings.int8:
-        before_int8 = _timed(run(graph, scratch / "float.onnx", int8=False), certifying, scratch / "float.onnx")
-        quantize(graph, learner.tokens_at(roles.training[:SCALE_ROWS]), pad_id, scratch / "ranges.onnx")
-
-    notice("Calibrating and certifying it.")
-    network = run(graph, scratch / "network.onnx", settings.int8)
-    sample = np.sort(roles.training)[: max(NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS * classes)]
-    held_out = network.run(learner.tokens_at(np.r_[roles.tuning, roles.reference]))
-    novelty = fit_novelty(
-        network.run(learner.tokens_at(sample)), targets_for(sample, rows, lesson).mean.argmax(1), held_out
-    )
-
-    judged = calibration_rows(roles, rows.labelled)
-    targets = targets_for(roles.tuning, rows, lesson).mean
-    temperature = fit_temperature(held_out["logits"][: len(targets)][judged], targets[judged])
-    probabilities = softmax(held_out["logits"] / temperature, axis=1)
-    wrong = np.full(len(probabilities), np.nan)
-    wrong[np.flatnonzero(judged)] = (probabilities[: len(targets)].argmax(1) != targets.argmax(1))[judged]
-    tuning = Evidence(probabilities.max(1), novelty.percentile(held_out), wrong)
-
-    add_trust(graph, classes, temperature, novelty)
-    final = _timed(run(graph, folder / GRAPH, settings.int8), certifying, folder / GRAPH)
-    shipped = final.outputs["probabilities"]
     truth = rows.truth[roles.certifying] if roles.against_labels else lesson.on(roles.certifying).mean().argmax(1)
-    evidence = Evidence(shipped.max(1), final.outputs["novelty"], (shipped.argmax(1) != truth).astype(float))
+    level = 1 - (1 - settings.confidence) / len(ways)  # By Bonferroni's bound, the certificates then hold jointly.
 
-    rule, certified = certify(tuning, evidence, settings.max_error, settings.confidence)
-    answered, errors = evidence.tally(rule)
+    def evidence(graph: Finished) -> tuple[Evidence, Evidence]:
+        tuning = _evidence(graph.tuning, finisher.judged, finisher.targets.argmax(1))
+        return tuning, _evidence(graph.final.outputs, np.arange(len(truth)), truth)
+
+    def offer(way: _Way) -> Offer:
+        tuning, certifying = evidence(way.graph)
+        rule, certified = certify(tuning, certifying, settings.max_error, level)
+        answered, errors = certifying.tally(rule)
+        return Offer(
+            budgets=way.budgets,
+            rerun_below=way.rerun_below,
+            rule=rule,
+            certificate=Certificate(
+                certified=certified,
+                against="labels" if roles.against_labels else "teacher",
+                max_error=float(settings.max_error),
+                confidence=float(settings.confidence),
+                rows=len(certifying),
+                answered=answered,
+                errors=errors,
+            ),
+            candidate_threshold=candidate_threshold(
+                way.graph.final.outputs["probabilities"], truth, settings.max_error
+            ),
+        )
+
+    offers, usual = {name: offer(way) for name, way in ways.items()}, ways[budget].graph
+    tuning, certifying = evidence(usual)
     manifest = Manifest(
         labels=rows.labels,
         text_columns=tuple(rows.cells.columns),
-        rule=rule,
-        certificate=Certificate(
-            certified=certified,
-            against="labels" if roles.against_labels else "teacher",
-            max_error=float(settings.max_error),
-            confidence=float(settings.confidence),
-            rows=len(evidence),
-            answered=answered,
-            errors=errors,
-        ),
-        candidate_threshold=candidate_threshold(shipped, truth, settings.max_error),
+        rule=offers[budget].rule,
+        certificate=offers[budget].certificate,
+        candidate_threshold=offers[budget].candidate_threshold,
         novelty_rows=len(tuning),
-        pad_id=pad_id,
+        pad_id=finisher.pad_id,
         int8=settings.int8,
         student=_public_name(settings.student),
         teacher=_public_name(lesson.name),
         versions={name: version(name) for name in ("stillroom", "torch", "transformers", "onnxruntime")},
+        offers=offers if budget else {},
+        budget=budget or None,
     )
-
-    del network  # Windows cannot delete a file that is mapped.
-    shutil.rmtree(scratch)
-    save_weights(trained.student, folder)
-    learner.model.tokenizer.save_pretrained(folder)
+    learner.save(folder)
     (folder / TOKENIZER).write_text(learner.tokenizer.to_str(), encoding="utf-8")
     manifest.save(folder)
 
-    others = ~rows.labelled[np.r_[roles.tuning, roles.reference]]
-    representative = alike(evidence, shipped.argmax(1), tuning[others], probabilities[others].argmax(1))
-    tuned = probabilities[: len(targets)]
-    return Shipped(manifest, temperature, truth, final, before_int8, tuning + evidence, tuned, representative)
+    others, tuned = ~rows.labelled[np.r_[roles.tuning, roles.reference]], usual.tuning["probabilities"]
+    said = usual.final.outputs["probabilities"].argmax(1)
+    return Shipped(
+        manifest=manifest,
+        temperature=usual.temperature,
+        truth=truth,
+        final=usual.final,
+        passes={name: ways[name].graph.final for name in manifest.offers},
+        before_int8=before_int8,
+        level=level,
+        evidence=tuning + certifying,
+        tuning_probabilities=tuned[: len(roles.tuning)],
+        representative=alike(certifying, said, tuning[others], tuned[others].argmax(1)),
+    )
 
 
-def _timed(runtime: Runtime, tokens: list[list[int]], graph: Path) -> Pass:
-    runtime.run(tokens[:8])
-    start = time.perf_counter()
-    outputs = runtime.run(tokens)
-    seconds = time.perf_counter() - start
-    size = sum(file.stat().st_size for file in graph.parent.glob(f"{graph.name}*"))
-    return Pass(outputs, len(tokens) / seconds, size / 1e6)
+def _one_graph(learner: Learner, lesson: Lesson, finisher: Finisher, folder: Path) -> tuple[Finished, Pass | None]:
+    notice("Writing the student as ONNX.")
+    graph, before_int8 = export_network(learner.student), None
+    if learner.settings.int8:
+        with TemporaryDirectory(dir=folder) as scratch:
+            before_int8 = finisher.timed(graph, Path(scratch, GRAPH), int8=False)
+            sample = learner.tokens_at(lesson.roles.training[:SCALE_ROWS])
+            quantize(graph, sample, finisher.pad_id, Path(scratch, "ranges.onnx"))
+    notice("Calibrating and certifying it.")
+    return finisher.finish(graph, folder / GRAPH), before_int8
+
+
+def _every_budget(learner: ElasticLearner, finisher: Finisher, folder: Path) -> dict[str, _Way]:
+    budgets, largest, graphs = learner.budgets, learner.budgets[-1], {}
+    notice(f"Writing the student as ONNX, and calibrating and certifying it, at {counted(len(budgets), 'budget')}.")
+    costs = {budget: learner.config.flops(budget) for budget in budgets}
+    with progress("Calibrating", sum(costs.values())) as advance:
+        for budget, graph in zip(budgets, export_budgets(learner.student, budgets, folder), strict=True):
+            graphs[budget] = finisher.finish(graph, folder / graph_file(budget, largest))
+            advance(costs[budget])
+
+    ways = {str(budget): _Way(graph, (budget,)) for budget, graph in graphs.items()}
+    if len(budgets) == 1:
+        return ways
+    first, below = choose_cascade({budget: graph.tuning["probabilities"] for budget, graph in graphs.items()}, costs)
+    if first == largest:
+        return ways | {AUTO: ways[str(largest)]}
+    cascade = graphs[first].then(graphs[largest], below, data_megabytes(folder))
+    return ways | {AUTO: _Way(cascade, (first, largest), below)}
+
+
+def _evidence(outputs: Outputs, known: np.ndarray, truth: np.ndarray) -> Evidence:
+    probabilities, wrong = outputs["probabilities"], np.full(len(outputs["novelty"]), np.nan)
+    wrong[known] = probabilities[known].argmax(1) != truth
+    return Evidence(probabilities.max(1), outputs["novelty"], wrong)
 
 
 def _public_name(model: str) -> str:

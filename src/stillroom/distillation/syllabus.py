@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stillroom.distillation.learning import Learner
+from stillroom.distillation.learners.base import Learner
+from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.roles import Roles, roles_for_fine_tuning, split_labelled
 from stillroom.distillation.rows import Rows
 from stillroom.distillation.settings import PROMPTED_MODEL, DistillSettings
@@ -49,7 +50,7 @@ class PromptSyllabus(Syllabus):
 
 @dataclass(frozen=True)
 class LaplaceSyllabus(Syllabus):
-    tutor: Learner
+    tutor: PretrainedLearner
     """The model to fine-tune: the student's own learner, if the student starts from the teacher's adapters."""
     roles: Roles
     """Before the rows that only the teacher answers are added to training."""
@@ -88,7 +89,10 @@ def plan_prompts(rows: Rows, settings: DistillSettings, hardware: Hardware) -> P
 
 def plan_laplace(learner: Learner, model: str) -> LaplaceSyllabus:
     rows, settings = learner.rows, learner.settings
-    tutor = learner if model == settings.student and settings.lora.start == "teacher" else learner.another(model)
+    if isinstance(learner, PretrainedLearner) and model == learner.name:
+        tutor = learner if settings.lora.start == "teacher" else learner.twin()
+    else:
+        tutor = PretrainedLearner(model, rows, settings, learner.hardware)
     roles = roles_for_fine_tuning(rows.labelled, rows.lots)
     cost = tutor.flops_per_row(roles.training[:200]) * (1 + DRAW_COST * DRAWS * (1 - tutor.frozen_share))
     count = settings.teacher_rows or int(np.clip(_budget(learner.hardware) / cost, *DEFAULT_ROWS))

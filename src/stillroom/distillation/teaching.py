@@ -7,13 +7,14 @@ import numpy as np
 
 from stillroom.core.progress import counted, notice, warn
 from stillroom.distillation.choice import choose_teacher, fine_tuned_model
-from stillroom.distillation.learning import Learner
+from stillroom.distillation.learners.base import Learner
 from stillroom.distillation.lesson import Lesson, examples_for, targets_for
 from stillroom.distillation.perturbation import perturbed
 from stillroom.distillation.pilot import FEWEST_JUDGED, Finding, judge_teacher
 from stillroom.distillation.probe import cross_validated_predictions
 from stillroom.distillation.roles import assign_roles, split_labelled
 from stillroom.distillation.rows import Rows, unseen_texts
+from stillroom.distillation.settings import ELASTIC
 from stillroom.distillation.students.networks import Logits
 from stillroom.distillation.syllabus import LaplaceSyllabus, PromptSyllabus, Syllabus, plan_laplace, plan_prompts
 from stillroom.teachers.laplace import LaplaceTeacher
@@ -40,7 +41,7 @@ def teach(learner: Learner, syllabus: Syllabus | None, reason: str, scratch: Pat
     finding = _pilot(learner, syllabus) if isinstance(syllabus, PromptSyllabus) else None
     if finding:
         warn(finding.message)
-        if finding.dismissed and learner.settings.teacher == "auto":
+        if finding.dismissed and learner.settings.teacher == "auto" and learner.name != ELASTIC:
             reason = "A pilot dismissed the prompts, so a model fine-tuned on the labels teaches (laplace)."
             notice(reason)
             syllabus = plan_laplace(learner, learner.settings.student)
@@ -117,7 +118,7 @@ def _from_laplace(learner: Learner, syllabus: LaplaceSyllabus, scratch: Path) ->
     rows, seed, tutor, roles = learner.rows, learner.settings.seed, syllabus.tutor, syllabus.roles
     training, tuning = examples_for(roles.training, rows), examples_for(roles.tuning, rows)
 
-    notice(f"Fine-tuning {tutor.model.name} on {counted(len(roles.training), 'label')}, as the teacher.")
+    notice(f"Fine-tuning {tutor.name} on {counted(len(roles.training), 'label')}, as the teacher.")
     for each in dict.fromkeys([learner, tutor]):  # The student's control, too, learns from the labels alone.
         each.prepare(training, tuning, rows.texts_at(roles.certifying) if each is learner else [])
     tutor.fit(training, tuning, scratch)
@@ -133,5 +134,5 @@ def _from_laplace(learner: Learner, syllabus: LaplaceSyllabus, scratch: Path) ->
 
     roles = replace(roles, training=np.r_[roles.training, syllabus.rows[~rows.labelled[syllabus.rows]]])
     own = len(syllabus.rows)
-    lesson = Lesson(roles, "laplace", tutor.model.name, syllabus.rows, opinions[:own], seconds_per_row=seconds)
+    lesson = Lesson(roles, "laplace", tutor.name, syllabus.rows, opinions[:own], seconds_per_row=seconds)
     return lesson.widened(texts, opinions[own:])

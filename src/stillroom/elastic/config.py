@@ -51,3 +51,7 @@ class ElasticConfig(Checked):
     def budgets(self) -> tuple[int, ...]:
         """Those that training draws from. The model runs at any whole number up to `channels`."""
         return (*(budget for budget in BUDGETS if budget < self.channels), self.channels)
+
+    def flops(self, budget: int) -> float:
+        """What a step costs at a budget, with the small operations counted by the time that they take on a CPU."""
+        return 2.0 * self.layers * self.width * ((9.5 + budget) * self.width + 55 * budget + 500)

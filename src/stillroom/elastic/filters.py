@@ -15,7 +15,7 @@ CHUNK = 16
 SHORTEST = 64
 # Of that map's singular values; the filters have length 1. A direction too faint to show in the next chunk may still
 # show in a later one, so the state keeps more than is read out.
-KEPT, READ = 1e-12, 1e-6
+KEPT, READ = 1e-13, 1e-6
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,8 @@ class System:
 
     readout: torch.Tensor
     """`[CHUNK, budget, read + CHUNK]`: to each step's output of each filter, from the window's end."""
-    intake: torch.Tensor
-    """`[rank, CHUNK]`: what a chunk adds to the next state. States are float64, because their updates cancel."""
-    decays: torch.Tensor
-    """`[levels, rank, rank]`: what becomes of a state after 1, 2, 4, … chunks."""
+    advance: torch.Tensor
+    """`[rank, rank + CHUNK]`: from the window to the next state. States are float64, because their updates cancel."""
 
 
 class Filters(torch.nn.Module):
@@ -51,12 +49,12 @@ class Filters(torch.nn.Module):
         key = budget, like.device, torch.promote_types(like.dtype, torch.float32)
         if key not in self._systems:
             with torch.inference_mode(False):  # A later pass may want gradients.
-                readout, *moves = (torch.tensor(part, device=key[1]) for part in _realise(self.taps[:budget]))
-                self._systems[key] = System(readout.to(key[2]), *moves)
+                readout, advance = (torch.tensor(part, device=key[1]) for part in _realise(self.taps[:budget]))
+                self._systems[key] = System(readout.to(key[2]), advance)
         return self._systems[key]
 
 
-def _realise(taps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _realise(taps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     budget, length = taps.shape
     steps, ages = np.arange(CHUNK), np.arange(length - CHUNK)
     hankel = taps[:, steps[:, None] + ages + 1].transpose(1, 0, 2).reshape(CHUNK * budget, -1)
@@ -68,10 +66,5 @@ def _realise(taps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     toeplitz = (taps[:, lags] * (lags >= 0)).transpose(1, 0, 2)
     from_state = (left * strengths)[:, :read][:, ::-1].reshape(CHUNK, budget, read)
 
-    # Each span is fitted by itself. Squaring one matrix would compound its error.
-    spans = [CHUNK << level for level in range((length // CHUNK - 1).bit_length())]
-    decays = [np.linalg.lstsq(basis[:, :-span].T, basis[:, span:].T, rcond=RCOND)[0].T for span in spans]
-    if SQUARE:
-        for i in range(1, len(decays)): decays[i] = decays[i-1] @ decays[i-1]
-    return np.concatenate([from_state, toeplitz], axis=2), basis[:, CHUNK - 1 :: -1].copy(), np.array(decays)
-RCOND, SQUARE = 1e-13, False
+    decay = np.linalg.lstsq(basis[:, :-CHUNK].T, basis[:, CHUNK:].T, rcond=KEPT)[0].T
+    return np.concatenate([from_state, toeplitz], axis=2), np.c_[decay, basis[:, CHUNK - 1 :: -1]]

@@ -1,7 +1,5 @@
 """The elastic layer, `y = D u + Σ_{k≤K} gateₖ · Mₖ (φₖ ∗ u)`, and the pre-norm block around it."""
 
-
-
 import torch
 from torch import nn
 from torch.nn.functional import gelu, linear, normalize
@@ -9,7 +7,6 @@ from torch.nn.functional import gelu, linear, normalize
 from stillroom.elastic import mixing
 from stillroom.elastic.config import Gate
 from stillroom.elastic.filters import Filters
-
 
 FEED_FORWARD = 4
 

@@ -33,40 +33,59 @@ def by_chunks(
     if spare := -steps % CHUNK:
         inputs, gates = pad(inputs, (0, 0, 0, spare)), pad(gates, (0, 0, 0, spare))
 
-    with torch.autocast(device, enabled=False):  # A state is a long sum, which half precision would spoil.
-        chunks = inputs.reshape(rows, -1, CHUNK, width).mT.contiguous()
-        states = _states_before(chunks.double() @ system.intake.T, system.decays)
-        windows = torch.cat([states[..., CHUNK - system.readout.shape[2] :].to(dtype), chunks.to(dtype)], dim=3)
+    with torch.autocast(device, enabled=False):
+        chunks = inputs.reshape(rows, -1, CHUNK, width)
+        windows, last = _Windows.apply(chunks, system.advance, system.readout.shape[2], dtype)
         parts = windows.flatten(0, 1), gates.flatten(0, 1), matrices.flatten(0, 1), system.readout.flatten(0, 1)
         mixed = _Mix.apply(*(part.to(dtype) for part in parts))
-    return mixed.view(rows, -1, width)[:, :steps], torch.cat([states[:, -1], chunks[:, -1]], dim=2)
+    return mixed.view(rows, -1, width)[:, :steps], last
 
 
 def by_step(
     inputs: torch.Tensor, gates: torch.Tensor, matrices: torch.Tensor, system: System, window: torch.Tensor, step: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """One step, from a `window` `[rows, width, rank + CHUNK]` that starts as zeros. Also gives the next window."""
-    rank, place = len(system.intake), step % CHUNK
+    """One step, from a `window` `[rows, rank + CHUNK, width]`. Also gives the next window."""
+    rank, place = len(system.advance), step % CHUNK
     with torch.autocast(inputs.device.type, enabled=False):
         if place == 0:
-            window = pad(window[..., :rank] @ system.decays[0].T + window[..., rank:] @ system.intake.T, (0, CHUNK))
-        window = window.select_scatter(inputs[:, 0].to(window.dtype), 2, rank + place)
-        read = window[..., -system.readout.shape[2] :].to(system.readout.dtype)
-        gated = (system.readout[place] @ read.mT) * gates.mT
+            window = pad(system.advance @ window, (0, 0, 0, CHUNK))
+        window = window.select_scatter(inputs[:, 0].to(window.dtype), 1, rank + place)
+        read = window[:, -system.readout.shape[2] :].to(system.readout.dtype)
+        gated = (system.readout[place] @ read) * gates.mT
     return gated.flatten(1)[:, None].to(matrices.dtype) @ matrices.flatten(0, 1), window
 
 
-def _states_before(added: torch.Tensor, decays: torch.Tensor) -> torch.Tensor:
-    """The state at the start of each chunk, from what each adds. Neighbours are paired, so the depth is logarithmic."""
-    count = added.shape[1]
-    if count == 1:
-        return torch.zeros_like(added)
-    if count % 2:
-        added = pad(added, (0, 0, 0, 0, 0, 1))
-    first, second = added.unflatten(1, (-1, 2)).unbind(2)
-    before_first = _states_before(first.contiguous() @ decays[0].T + second, decays[1:])
-    states = torch.stack([before_first, before_first @ decays[0].T + first], dim=2).flatten(1, 2)
-    return states[:, :count] if count % 2 else states
+class _Windows(torch.autograd.Function):
+    """The last `read` entries of each chunk's window, and the whole of the last window. It is one product a chunk."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, chunks: torch.Tensor, advance: torch.Tensor, read: int, dtype: torch.dtype
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        (rows, count, _, width), (rank, size) = chunks.shape, advance.shape
+        ctx.advance, ctx.dtype = advance, chunks.dtype
+        windows = advance.new_empty(count, size, rows, width)
+        by_row, by_chunk = windows.permute(2, 0, 1, 3), windows.flatten(2)
+        by_row[:, 0, :rank], by_row[:, :, rank:] = 0, chunks
+        for window, state in zip(by_chunk[:-1].unbind(), by_chunk[1:, :rank].unbind(), strict=True):
+            torch.mm(advance, window, out=state)
+        return _compact(by_row[:, :, -read:], dtype), _compact(by_row[:, -1], advance.dtype)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: torch.Tensor, to_last: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (rows, count, read, width), (rank, size) = gradient.shape, ctx.advance.shape
+        windows, back = ctx.advance.new_empty(count, size, rows, width), ctx.advance.T
+        by_row, by_chunk = windows.permute(2, 0, 1, 3), windows.flatten(2)
+        by_row[:, :, :-read], by_row[:, :, -read:] = 0, gradient
+        by_row[:, -1] += to_last
+        for window, state in zip(by_chunk[:-1].unbind()[::-1], by_chunk[1:, :rank].unbind()[::-1], strict=True):
+            window.addmm_(back, state)
+        return _compact(by_row[:, :, rank:], ctx.dtype), None, None, None
+
+
+def _compact(view: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return view.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
 class _Mix(torch.autograd.Function):
@@ -81,7 +100,7 @@ class _Mix(torch.autograd.Function):
         ctx: Any, windows: torch.Tensor, gates: torch.Tensor, matrices: torch.Tensor, readout: torch.Tensor
     ) -> torch.Tensor:
         ctx.save_for_backward(windows, gates, matrices, readout)
-        mixed, scratch = windows.new_empty(len(gates), windows.shape[1]), _scratch(windows, readout)
+        mixed, scratch = windows.new_empty(len(gates), windows.shape[2]), _scratch(windows, readout)
         for part, gate, out in zip(windows.split(len(scratch)), *_by_steps(scratch, gates, mixed), strict=True):
             filtered = _filter(readout, part, scratch).view(*gate.shape, -1)
             torch.mm(filtered.mul_(gate[..., None]).flatten(1), matrices, out=out)
@@ -92,7 +111,7 @@ class _Mix(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         windows, gates, matrices, readout = ctx.saved_tensors
         scratch, returning = _scratch(windows, readout), _scratch(windows, readout)
-        to_windows, to_gates = windows.new_empty(windows.mT.shape), gates.new_empty(gates.shape)
+        to_windows, to_gates = windows.new_empty(windows.shape), gates.new_empty(gates.shape)
         to_matrices = torch.zeros_like(matrices, dtype=torch.promote_types(matrices.dtype, torch.float32))
 
         by_chunk = windows.split(len(scratch)), to_windows.split(len(scratch))
@@ -104,11 +123,11 @@ class _Mix(torch.autograd.Function):
             to_matrices += filtered.mul_(gate[..., None]).flatten(1).T @ incoming
             to_gated.mul_(gate[..., None])
             torch.bmm(readout.T.expand(len(part), -1, -1), returning[: len(part)], out=to_part)
-        return to_windows.mT, to_gates, to_matrices.to(matrices.dtype), None
+        return to_windows, to_gates, to_matrices.to(matrices.dtype), None
 
 
 def _scratch(windows: torch.Tensor, readout: torch.Tensor) -> torch.Tensor:
-    count, width, _ = windows.shape
+    count, _, width = windows.shape
     block = (CPU_BLOCK if windows.is_cpu else GPU_BLOCK) // (len(readout) * width)
     return windows.new_empty(min(count, max(block, 8)), len(readout), width)
 
@@ -118,4 +137,4 @@ def _by_steps(scratch: torch.Tensor, *tensors: torch.Tensor) -> list[tuple[torch
 
 
 def _filter(readout: torch.Tensor, windows: torch.Tensor, scratch: torch.Tensor) -> torch.Tensor:
-    return torch.bmm(readout.expand(len(windows), -1, -1), windows.mT, out=scratch[: len(windows)])
+    return torch.bmm(readout.expand(len(windows), -1, -1), windows, out=scratch[: len(windows)])

@@ -101,7 +101,7 @@ class ElasticSSM(nn.Module):
             budget = self._budget(budget)
             (*_, last), windows = self._states(inputs, None, budget)
             recent = inputs[:, -self.config.ngrams :].clone()
-            state = State(budget, inputs.shape[1], [window.clone() for window in windows], recent, last.sum(1))
+            state = State(budget, inputs.shape[1], windows, recent, last.sum(1))
         elif budget not in (None, state.budget):
             raise StillroomError(f"This state was made at budget {state.budget}. Keep that one, or start again.")
         else:

@@ -15,9 +15,10 @@ from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tokens import token_limit, tokenize
+from stillroom.inference.cascade import rerun
 from stillroom.inference.conformal import candidate_mask
 from stillroom.inference.drift import DriftWatch
-from stillroom.inference.folder import GRAPH, MANIFEST, TOKENIZER, Manifest, damaged, locate
+from stillroom.inference.folder import MANIFEST, TOKENIZER, Manifest, damaged, locate
 from stillroom.inference.runtime import Runtime
 
 CHUNK_ROWS = 4096
@@ -31,6 +32,8 @@ class Scores:
     aleatoric: np.ndarray
     epistemic: np.ndarray
     novelty: np.ndarray
+    budget: np.ndarray
+    """NaN throughout, unless the model is elastic."""
 
     @property
     def confidence(self) -> np.ndarray:
@@ -40,10 +43,13 @@ class Scores:
 class Engine:
     """The files of a model folder, loaded. `Classifier` is its public face."""
 
-    def __init__(self, folder: Path) -> None:
-        self.manifest = Manifest.load(folder)
+    def __init__(self, folder: Path, budget: int | str | None = None) -> None:
+        self.manifest = Manifest.load(folder).at(budget)
+        self.offer = self.manifest.offers.get(self.manifest.budget or "")
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        self.runtime = Runtime(folder / GRAPH, self.manifest.pad_id, self.manifest.int8)
+        self.runtime, *self.reruns = (
+            Runtime(folder / graph, self.manifest.pad_id, self.manifest.int8) for graph in self.manifest.graphs
+        )
 
         shapes = {output.name: output.shape[1:] for output in self.runtime.session.get_outputs()}
         if shapes.get("probabilities") != [len(self.manifest.labels)]:
@@ -51,7 +57,7 @@ class Engine:
 
     def score(self, texts: list[str]) -> tuple[Scores, int]:
         """Also gives the number of texts that were cut."""
-        shapes = [(len(texts), len(self.manifest.labels)), *[(len(texts),)] * 3]
+        shapes = [(len(texts), len(self.manifest.labels)), *[(len(texts),)] * 4]
         scores = Scores(*(np.full(shape, np.nan, dtype=np.float32) for shape in shapes))
 
         filled = [row for row, text in enumerate(texts) if text]
@@ -60,9 +66,20 @@ class Engine:
             rows = filled[start : start + CHUNK_ROWS]
             tokens, more = tokenize(self.tokenizer, [texts[row] for row in rows])
             cut += more
-            for name, values in self.runtime.run(tokens).items():
+            for name, values in self._run(tokens).items():
                 getattr(scores, name)[rows] = values
         return scores, cut
+
+    def _run(self, tokens: list[list[int]]) -> dict[str, np.ndarray]:
+        outputs = self.runtime.run(tokens)
+        if self.offer:
+            outputs["budget"] = np.full(len(tokens), self.offer.budgets[0])
+            unsure = np.flatnonzero(rerun(outputs["probabilities"], self.offer.rerun_below))
+            if len(unsure):
+                outputs["budget"][unsure] = self.offer.budgets[1]
+                for name, values in self.reruns[0].run([tokens[row] for row in unsure]).items():
+                    outputs[name][unsure] = values
+        return outputs
 
     def columns(self, scores: Scores, probabilities: bool) -> pl.DataFrame:
         labels, rule = self.manifest.labels.values, self.manifest.rule
@@ -86,6 +103,8 @@ class Engine:
         ]
         if probabilities:
             columns += [_numbers(f"p_{label}", scores.probabilities[:, i]) for i, label in enumerate(labels)]
+        if self.offer:
+            columns.append(_numbers("budget", scores.budget).cast(pl.Int64))
         return pl.DataFrame(columns)
 
     def report_cut(self, cut: int) -> None:
@@ -96,13 +115,16 @@ class Engine:
 class Classifier:
     """A distilled classifier. It runs on ONNX Runtime, without torch, and may be shared between threads."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self._engine = Engine(Path(folder))
+    def __init__(self, folder: str | Path, *, budget: int | str | None = None) -> None:
+        self._engine = Engine(Path(folder), budget)
 
     @classmethod
-    def from_pretrained(cls, model: str | Path) -> "Classifier":
-        """Open a model folder, a run folder or a Hugging Face Hub id."""
-        return cls(locate(model))
+    def from_pretrained(cls, model: str | Path, *, budget: int | str | None = None) -> "Classifier":
+        """Open a model folder, a run folder or a Hugging Face Hub id.
+
+        An elastic model runs at `budget`: a number of channels, or "auto". If that is unset, it runs at its largest.
+        """
+        return cls(locate(model), budget=budget)
 
     @property
     def labels(self) -> list[str]:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
@@ -13,6 +14,21 @@ from stillroom.inference.abstention import Certificate, Rule
 
 FORMAT = 1
 MANIFEST, GRAPH, TOKENIZER = "stillroom.json", "model.onnx", "tokenizer.json"
+GRAPH_FILES = "model*.onnx*"  # With their external data, and an elastic model's smaller budgets.
+AUTO = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """One way to run an elastic model, with a rule and a certificate of its own."""
+
+    budgets: tuple[int, ...]
+    """One budget, or the two of a cascade."""
+    rerun_below: float
+    """A cascade reruns the rows whose confidence is below this."""
+    rule: Rule
+    certificate: Certificate
+    candidate_threshold: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +45,38 @@ class Manifest:
     student: str
     teacher: str
     versions: dict[str, str]
+    offers: dict[str, Offer] = field(default_factory=dict)
+    """An elastic model's, by the value of `--budget`."""
+    budget: str | None = None
+    """The offer whose rule, certificate and threshold stand above."""
+
+    def at(self, budget: int | str | None) -> "Manifest":
+        if budget is None:
+            return self
+        if not self.offers:
+            raise StillroomError(
+                f"This model's student, {self.student}, is not elastic, so it has no budgets. Drop the budget, or"
+                " distil with --student elastic."
+            )
+        if (name := str(budget).strip().lower()) not in self.offers:
+            raise StillroomError(f"This model has no budget {budget}. Give one of {', '.join(self.offers)}.")
+        offer = self.offers[name]
+        promise: dict[str, Any] = {
+            part: getattr(offer, part) for part in ("rule", "certificate", "candidate_threshold")
+        }
+        return replace(self, budget=name, **promise)
+
+    @property
+    def graphs(self) -> list[str]:
+        """The files that predicting runs, in order."""
+        if self.budget is None:
+            return [GRAPH]
+        largest = max(offer.budgets[-1] for offer in self.offers.values())
+        return [graph_file(budget, largest) for budget in self.offers[self.budget].budgets]
 
     def save(self, folder: Path) -> None:
         """The graph and the tokenizer must be in `folder` already."""
-        checksums = {file.name: file_digest(file) for file in [*sorted(folder.glob(f"{GRAPH}*")), folder / TOKENIZER]}
+        checksums = {file.name: file_digest(file) for file in [*sorted(folder.glob(GRAPH_FILES)), folder / TOKENIZER]}
         fields = {"format": FORMAT} | asdict(self) | asdict(self.labels) | {"sha256": checksums}
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
@@ -53,13 +97,29 @@ class Manifest:
                 "novelty_rows": int(fields["novelty_rows"]),
                 "labels": LabelSet(tuple(Label(**label) for label in fields["labels"])),
                 "text_columns": tuple(fields["text_columns"]),
-                "rule": Rule(**{name: float(value) for name, value in fields["rule"].items()}),
-                "certificate": Certificate(**fields["certificate"]),
-                "candidate_threshold": float(fields["candidate_threshold"]),
+                "offers": {
+                    name: Offer(budgets=tuple(offer["budgets"]), rerun_below=offer["rerun_below"], **_promise(offer))
+                    for name, offer in fields.get("offers", {}).items()
+                },
             }
-            return cls(**fields | parts)
+            manifest = cls(**fields | parts | _promise(fields))
+            if not all((folder / name).is_file() for name in manifest.graphs):
+                raise damaged(folder, MANIFEST)
+            return manifest
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(folder, MANIFEST) from error
+
+
+def graph_file(budget: int, largest: int) -> str:
+    return GRAPH if budget == largest else f"model.k{budget}.onnx"
+
+
+def _promise(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "rule": Rule(**{name: float(value) for name, value in fields["rule"].items()}),
+        "certificate": Certificate(**fields["certificate"]),
+        "candidate_threshold": float(fields["candidate_threshold"]),
+    }
 
 
 def damaged(folder: Path, file: str) -> StillroomError:
@@ -74,7 +134,7 @@ def locate(model: str | Path) -> Path:
     if looks_like_id and not path.parent.exists():
         from huggingface_hub import snapshot_download
 
-        needed = [f"{place}{file}" for place in ("", "model/") for file in (MANIFEST, TOKENIZER, f"{GRAPH}*")]
+        needed = [f"{place}{file}" for place in ("", "model/") for file in (MANIFEST, TOKENIZER, GRAPH_FILES)]
         try:
             with hub.loading(str(model)):
                 path = Path(snapshot_download(str(model), allow_patterns=needed))

@@ -7,7 +7,13 @@ from stillroom.core.tables.options import TableOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(TableOptions):
+class ModelSettings(TableOptions):
+    budget: str | None = None
+    """For an elastic model: how many channels to run, or auto to run few and rerun the unsure rows with all."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(ModelSettings):
     out: Path | None = None
     """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output."""
     probabilities: bool = False
@@ -17,7 +23,7 @@ class PredictSettings(TableOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(TableOptions):
+class EvaluateSettings(ModelSettings):
     unfamiliar: Path | None = None
     """A table of texts that do not belong to the task, to measure how well novelty tells them apart."""
     by: str | None = None

@@ -6,7 +6,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from stillroom.core.metrics import Scored
-from stillroom.reports.plots import MOST_CLASSES_DRAWN, confusion_plot, epistemic_plot, reliability_plot, risk_plot
+from stillroom.reports.plots import (
+    MOST_CLASSES_DRAWN,
+    budget_plots,
+    confusion_plot,
+    epistemic_plot,
+    reliability_plot,
+    risk_plot,
+)
 
 Values = Mapping[str, Any]
 
@@ -15,7 +22,8 @@ def distillation_page(model: Values, metrics: Values, scored: Mapping[str, Score
     truth = "True label" if metrics["certificate"]["against"] == "labels" else "Teacher's answer"
     plots = _plots(scored, metrics["student"], model["labels"].values, metrics["certificate"]["max_error"], truth)
     scatter = context["disagreement"] and epistemic_plot(*context["disagreement"])
-    return _render("distillation.html", model=model, plots=plots, scatter=scatter, **metrics, **context)
+    curves = budget_plots(metrics["budgets"], metrics["control"]["accuracy"]) if len(metrics["budgets"]) > 1 else None
+    return _render("distillation.html", model=model, plots=plots, scatter=scatter, curves=curves, **metrics, **context)
 
 
 def evaluation_page(figures: Values, scored: Scored, labels: Sequence[str], max_error: float, **context: Any) -> str:

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -87,10 +88,38 @@ def epistemic_plot(teacher: np.ndarray, student: np.ndarray) -> str:
     return _image(axes)
 
 
-def _axes(horizontal: str, vertical: str) -> Axes:
-    axes = Figure(figsize=(4.4, 3.6), layout="constrained").subplots()
+def budget_plots(offers: Mapping[str, Mapping[str, Any]], control: float) -> dict[str, str]:
+    fixed, images = {int(name): offer for name, offer in offers.items() if name.isdigit()}, {}
+    titles = {"accuracy": "Share right", "milliseconds": "Milliseconds a row", "megabytes": "Megabytes", "kl": "Nats"}
+    for name, title in titles.items():
+        axes, values = _plain_axes("Budget, K", title, (3.6, 3)), [offer[name] for offer in fixed.values()]
+        axes.plot(list(fixed), values, "o-", color=COLOURS["student"], markersize=4, clip_on=False)
+        axes.set_xscale("log")
+        axes.set_xticks(list(fixed), list(map(str, fixed)))
+        axes.minorticks_off()
+        if name == "accuracy":
+            low, high = zip(*(offer["intervals"][name] for offer in fixed.values()), strict=True)
+            axes.fill_between(list(fixed), low, high, color=COLOURS["student"], alpha=0.12, linewidth=0)
+            axes.axhline(control, color=COLOURS["control"], label="control")
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        else:
+            axes.set_ylim(0, 1.15 * max(values) or 1)
+        if name in ("accuracy", "milliseconds"):
+            axes.axhline(offers["auto"][name], color=COLOURS["teacher"], linestyle="--", linewidth=1, label="auto")
+            axes.legend(frameon=False)
+        images[name] = _image(axes)
+    return images
+
+
+def _plain_axes(horizontal: str, vertical: str, size: tuple[float, float] = (4.4, 3.6)) -> Axes:
+    axes = Figure(figsize=size, layout="constrained").subplots()
     axes.set(xlabel=horizontal, ylabel=vertical)
     axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _axes(horizontal: str, vertical: str) -> Axes:
+    axes = _plain_axes(horizontal, vertical)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return axes

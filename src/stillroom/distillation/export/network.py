@@ -3,6 +3,7 @@
 import logging
 import shutil
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -29,18 +30,25 @@ def export_network(student: Student) -> onnx.ModelProto:
     """The graph's outputs are the student's own, with no calibration yet. The adapters must have been merged."""
     mask = torch.ones(3, 7, dtype=torch.int64)
     mask[0, 5:] = 0
-    shape = {0: "rows", 1: "tokens"}
+    outputs = Outputs._fields[: None if student.head.is_dirichlet else -1]
+    inputs = {"input_ids": 5 * mask, "attention_mask": mask}
+    return traced(_Graph(student), inputs, outputs, {0: "rows", 1: "tokens"})
+
+
+def traced(
+    module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: Sequence[str], free_axes: dict[int, str]
+) -> onnx.ModelProto:
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
 
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _Graph(student).eval(),
-                (5 * mask, mask),
-                input_names=["input_ids", "attention_mask"],
-                output_names=Outputs._fields[: None if student.head.is_dirichlet else -1],
-                dynamic_shapes=(shape, shape),
+                module.eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_shapes=(free_axes,) * len(inputs),
                 opset_version=OPSET,
                 verbose=False,
             )
@@ -67,9 +75,9 @@ def save_graph(graph: onnx.ModelProto, path: Path) -> None:
 
 
 def save_weights(student: Student, folder: Path) -> None:
-    """The backbone as transformers saves it, and the heads beside it."""
+    """The backbone as its own class saves it, and the heads beside it."""
     student.backbone.save_pretrained(folder)
     heads = {name: weight for name, weight in student.state_dict().items() if not name.startswith("backbone.")}
     save_file(heads, folder / "heads.safetensors")
     for file in folder.glob("*.safetensors"):
-        shutil.copymode(folder / "config.json", file)  # safetensors lets only the owner read what it writes.
+        shutil.copymode(next(folder.glob("*.json")), file)  # safetensors lets only the owner read what it writes.

@@ -20,6 +20,7 @@ from stillroom.modeling.training import History, Schedule, train
 
 Tokens = Sequence[Sequence[int]]
 USUAL_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 2, 12, 120
+LEARNING_RATE = 1e-3
 CHECKS = 5
 SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
 
@@ -28,7 +29,8 @@ def schedule_for(rows: int, settings: TrainingSettings) -> Schedule:
     per_epoch = math.ceil(rows / settings.batch_size)
     usual = max(USUAL_EPOCHS * per_epoch, min(FEWEST_STEPS, MOST_EPOCHS * per_epoch))
     steps = math.ceil(settings.epochs * per_epoch) if settings.epochs else usual
-    return Schedule(steps=steps, learning_rate=settings.learning_rate, check_every=math.ceil(steps / CHECKS))
+    rate = settings.learning_rate or LEARNING_RATE
+    return Schedule(steps=steps, learning_rate=rate, check_every=math.ceil(steps / CHECKS))
 
 
 def fit_student(
@@ -51,8 +53,8 @@ def fit_student(
 
     def loss_at(step: int) -> torch.Tensor:
         rows = batches(step // per_epoch)[step % per_epoch]
-        outputs = _forward(student, hardware, [tokens[row] for row in rows])
-        return student.head.loss(outputs.logits, outputs.log_precision, targets[rows])
+        with hardware.autocast():
+            return student.loss(*_inputs(student, hardware, [tokens[row] for row in rows]), targets[rows], step)
 
     def held_out_loss() -> float:
         # Overconfidence alone is no reason to stop, because calibration will remove it.
@@ -76,16 +78,16 @@ def _run(student: Student, hardware: Hardware, tokens: Tokens, title: str | None
     with progress(title, sum(map(len, tokens))) as advance:
         for rows in batches:
             batch = [tokens[row] for row in rows]
-            parts.append(_forward(student, hardware, batch))
+            with hardware.autocast():
+                parts.append(student(*_inputs(student, hardware, batch)))
             advance(sum(map(len, batch)))
     order = np.concatenate(batches).argsort()
     return Outputs(*(torch.cat(part).cpu()[order] for part in zip(*parts, strict=True) if part[0] is not None))
 
 
-def _forward(student: Student, hardware: Hardware, tokens: Tokens) -> Outputs:
+def _inputs(student: Student, hardware: Hardware, tokens: Tokens) -> tuple[torch.Tensor, torch.Tensor]:
     ids, mask = padded(tokens, student.pad_id)
-    with hardware.autocast():
-        return student(torch.as_tensor(ids, device=hardware.device), torch.as_tensor(mask, device=hardware.device))
+    return torch.as_tensor(ids, device=hardware.device), torch.as_tensor(mask, device=hardware.device)
 
 
 def _shuffled_batches(lengths: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:

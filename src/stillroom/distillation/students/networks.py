@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from stillroom.distillation.students.heads import Head
+from stillroom.distillation.students.losses import Targets
 from stillroom.modeling.lora import add_adapters
 
 
@@ -21,6 +22,19 @@ class Outputs(NamedTuple):
 
 
 class Student(torch.nn.Module):
+    backbone: Any
+    head: Head
+
+    @property
+    def pad_id(self) -> int:
+        return 0
+
+    def loss(self, input_ids: torch.Tensor, mask: torch.Tensor, targets: Targets, step: int) -> torch.Tensor:
+        outputs = self(input_ids, mask)
+        return self.head.loss(outputs.logits, outputs.log_precision, targets)
+
+
+class AdaptedStudent(Student):
     centre: torch.Tensor
     scale: torch.Tensor
 
@@ -54,7 +68,7 @@ class Student(torch.nn.Module):
         return [states.hidden_states[self.frozen_blocks], states.hidden_states[-2], states.last_hidden_state]
 
 
-class EncoderStudent(Student):
+class EncoderStudent(AdaptedStudent):
     """Reads a linear layer on the mean of the tokens."""
 
     def __init__(self, backbone: Any, classes: int, rank: int, frozen_share: float) -> None:
@@ -73,7 +87,7 @@ class EncoderStudent(Student):
             return Outputs(logits, general, specific, pooled, log_precision)
 
 
-class CausalStudent(Student):
+class CausalStudent(AdaptedStudent):
     """Reads the logits of one token a label, at the end of a prompt that the tokenizer puts around the text.
 
     Only those rows of the output layer are computed. They stay frozen, and a learned bias corrects the model's leaning.

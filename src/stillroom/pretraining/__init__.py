@@ -1,0 +1,1 @@
+"""Token-balanced continual pretraining, and the probes that show what it cost."""
