@@ -24,8 +24,8 @@ from stillroom.distillation.settings import DistillSettings
 
 TASKS = {
     "promoters": {},
-    "mnist": {"elastic": {"ngrams": 1}},
-    "imdb-bytes": {},
+    "mnist": {"elastic": {"ngrams": 1}, "training": {"epochs": 3, "batch_size": 8, "learning_rate": 0.015}},
+    "imdb-bytes": {"training": {"epochs": 1}},
     "imdb-tokens": {"elastic": {"tokenizer": "sentence-transformers/all-MiniLM-L6-v2"}},
 }
 GREYS = np.frombuffer(b"abcdefghijklmnop", np.uint8)

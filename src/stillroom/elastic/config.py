@@ -31,7 +31,7 @@ class ElasticConfig(Checked):
     ngrams: int = within(0, 17, default=1)
     """Above 1, a token's embedding also has those of the hashed n-grams, up to this long, that end in it."""
     positions: bool = False
-    """Add a learned embedding of each step's position."""
+    """Scale each step's embedding by a vector learned for its position."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,6 +9,7 @@ from stillroom.elastic.config import ElasticConfig
 # An n-gram's bucket is a polynomial hash. Both numbers are part of a saved model's meaning.
 BUCKETS, MULTIPLIER = 65_521, 40_507
 SPREAD = 0.02
+GAIN = 10.0  # Adam moves every weight about equally far, and a scale has farther to go than an embedding.
 
 
 class Embedding(nn.Module):
@@ -31,8 +32,8 @@ class Embedding(nn.Module):
         if self.positions is None:
             return states
         if mask is None:
-            return states + self.positions[start : start + inputs.shape[1]]
-        return states + nn.functional.embedding((mask.cumsum(1) - 1).clamp(min=0), self.positions)
+            return states * (1 + GAIN * self.positions[start : start + inputs.shape[1]])
+        return states * (1 + GAIN * nn.functional.embedding((mask.cumsum(1) - 1).clamp(min=0), self.positions))
 
     def _rows(self, tokens: torch.Tensor) -> torch.Tensor:
         """`[rows, steps, ngrams]`. Padding is -1, and counts as the nothing before a sequence's start."""

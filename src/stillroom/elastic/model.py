@@ -21,6 +21,7 @@ from stillroom.elastic.objectives import budget_loss
 
 FORMAT = 1
 CONFIG, WEIGHTS = "elastic.json", "elastic.safetensors"
+POOLED_GAIN = 5.0  # Means over many steps differ little between rows, and learn slowly unless they are magnified.
 BY_CHANNEL = ("gate_weight", "gate_bias", "matrices", "_extra_state")
 
 
@@ -52,6 +53,8 @@ class ElasticSSM(nn.Module):
         self.blocks = nn.ModuleList(Block(config.width, config.channels, config.gate) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width)
         self.head = nn.Linear(config.width, config.classes or config.vocabulary or 0)
+        if config.classes:
+            nn.init.constant_(self.norm.weight, POOLED_GAIN)
 
     def forward(
         self, inputs: torch.Tensor, mask: torch.Tensor | None = None, *, budget: int | None = None

@@ -16,7 +16,7 @@ from onnx import TensorProto, helper
 from stillroom.distillation.export.builder import Builder
 from stillroom.distillation.export.network import traced
 from stillroom.distillation.students.elastic import ElasticStudent
-from stillroom.elastic.embedding import BUCKETS, MULTIPLIER, Embedding
+from stillroom.elastic.embedding import BUCKETS, GAIN, MULTIPLIER, Embedding
 from stillroom.elastic.filters import CHUNK, Filters
 from stillroom.elastic.layer import Block, SpectralLayer
 from stillroom.elastic.model import ElasticSSM
@@ -81,10 +81,10 @@ def _embedding(g: Builder, embedding: Embedding, ids: str) -> str:
         earlier = g.Slice(g.Pad(first, [0, back, 0, 0]), [0], [-back], [1])
         hashed = g.Mod(g.Add(g.Mul(hashed, MULTIPLIER), earlier), BUCKETS)
         parts.append(g.Gather("table", g.Add(hashed, embedding.vocabulary)))
-    if embedding.positions is not None:
-        positions = np.pad(embedding.positions.detach().numpy(), ((0, CHUNK), (0, 0)))
-        parts.append(g.Slice(positions, [0], g.Shape(ids, start=1), [0]))
-    return g.Sum(*parts)
+    if embedding.positions is None:
+        return g.Sum(*parts)
+    scales = np.pad(1 + GAIN * embedding.positions.detach().numpy(), ((0, CHUNK), (0, 0)))
+    return g.Mul(g.Sum(*parts), g.Slice(scales, [0], g.Shape(ids, start=1), [0]))
 
 
 def _layer(g: Builder, layer: SpectralLayer, inputs: str, model: ElasticSSM, budget: int) -> str:
@@ -96,7 +96,9 @@ def _layer(g: Builder, layer: SpectralLayer, inputs: str, model: ElasticSSM, bud
 
     chunks = g.Reshape(inputs, [0, -1, CHUNK, width])
     added = g.MatMul(g.constant(system.advance[:, rank:], np.float64), g.Cast(chunks, to=TensorProto.DOUBLE))
-    states = g.Cast(g.Slice(_scan(g, added, system.advance[:, :rank]), [rank - read], [rank], [2]), to=TensorProto.FLOAT)
+    states = g.Cast(
+        g.Slice(_scan(g, added, system.advance[:, :rank]), [rank - read], [rank], [2]), to=TensorProto.FLOAT
+    )
     filtered = g.MatMul(system.readout.flatten(0, 1), g.Concat(states, chunks, axis=2))
 
     gates = g.column(_gates(g, layer, inputs, model.filters, budget))

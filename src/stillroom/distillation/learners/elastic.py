@@ -24,7 +24,7 @@ from stillroom.modeling.devices import Hardware, choose_hardware
 SHORTEST, LONGEST = 256, 4096  # The model's length, if the table is left to set it.
 BYTE_NGRAMS = 4
 LEARNING_RATE = 4e-3
-TRAINING_TOKENS, EPOCHS = 4e7, (2, 8)
+TRAINING_TOKENS, EPOCHS = 2e7, (2, 8)
 SAMPLED_ROWS = 5000
 LONGEST_WORD = 12  # On average. Beyond that, the texts are not made of words.
 CONTROL_WEIGHTS, CONTROL_FEATURES, CONTROL_CHARACTERS = 1_000_000, 100_000, 50_000

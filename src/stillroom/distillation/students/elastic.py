@@ -28,7 +28,7 @@ class ElasticStudent(Student):
     def read(self, last: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """From the mean of the last block's outputs to the head's."""
         features = self.backbone.norm(last)
-        return self.head(self.backbone.head(features), features / self.backbone.config.width**0.5)
+        return self.head(self.backbone.head(features), torch.nn.functional.normalize(features))
 
     def loss(self, input_ids: torch.Tensor, mask: torch.Tensor, targets: Targets, step: int) -> torch.Tensor:
         def run(budget: int) -> tuple[torch.Tensor, torch.Tensor]:
