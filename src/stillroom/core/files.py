@@ -23,10 +23,11 @@ def atomic_file(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(target: Path) -> Iterator[Path]:
+def atomic_folder(target: Path, outdated: tuple[str, ...] = ()) -> Iterator[Path]:
     """Give a folder beside `target` to fill, and swap it into place if the block finishes.
 
     Whatever the old folder holds under names that the new one lacks is carried over, so other people's files survive.
+    Names that match a pattern in `outdated` are not.
     """
     draft = target.with_name(f".{target.name}.draft")
     old = target.with_name(f".{target.name}.old")
@@ -36,18 +37,18 @@ def atomic_folder(target: Path) -> Iterator[Path]:
         try:
             yield draft
             if target.exists():
-                _retire(old, into=target)  # Left by a kill just after an earlier swap.
+                _retire(old, target, outdated)  # Left by a kill just after an earlier swap.
                 target.rename(old)
             draft.rename(target)
-            _retire(old, into=target)
+            _retire(old, target, outdated)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def _retire(old: Path, into: Path) -> None:
+def _retire(old: Path, into: Path, outdated: tuple[str, ...]) -> None:
     if not old.exists():
         return
     for entry in old.iterdir():
-        if not (into / entry.name).exists():
+        if not (into / entry.name).exists() and not any(map(entry.match, outdated)):
             entry.rename(into / entry.name)
     shutil.rmtree(old)

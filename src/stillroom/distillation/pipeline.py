@@ -44,7 +44,7 @@ def run(table: Source, out: Path, settings: DistillSettings) -> Findings:
     lesson = teach(learner, syllabus, reason, out / run_folder.CHECKPOINTS)
     trained = learner.learn(lesson, out / run_folder.CHECKPOINTS)
 
-    with atomic_folder(out / run_folder.MODEL) as folder:
+    with atomic_folder(out / run_folder.MODEL, run_folder.WEIGHT_FILES) as folder:
         shipped = ship(learner, lesson, folder)
         certificate = shipped.manifest.certificate
         wanted = labels_wanted(

@@ -7,11 +7,12 @@ from pathlib import Path
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.files import atomic_file
 from stillroom.distillation.findings import Findings
-from stillroom.inference.folder import MANIFEST, Manifest
+from stillroom.inference.folder import GRAPH_FILES, MANIFEST, Manifest
 from stillroom.modeling.training import CHECKPOINTS
 from stillroom.reports.pages import distillation_page, model_card
 
 MODEL, REPORT, METRICS = "model", "report.html", "metrics.json"
+WEIGHT_FILES = (GRAPH_FILES, "*.safetensors", "config.json", "elastic.json")  # Which of them there are varies.
 COPIES_OF_WEIGHTS = 3  # The graph, the safetensors, and the graph that calibration runs.
 
 

@@ -6,12 +6,17 @@ from peft.tuners.lora import LoraLayer
 from transformers.pytorch_utils import Conv1D
 
 
-def add_adapters(model: torch.nn.Module, rank: int, frozen_blocks: int) -> None:
-    """Freeze `model`, and adapt every linear layer of its blocks but the first `frozen_blocks`."""
+def blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """There are none in a model whose blocks share their weights, such as ALBERT."""
     depth = model.config.get_text_config().num_hidden_layers  # type: ignore[union-attr,operator]
     stacks = [part for part in model.modules() if isinstance(part, torch.nn.ModuleList) and len(part) == depth]
-    # A model whose blocks share their weights, such as ALBERT, has no such list, and is adapted throughout.
-    adapted = set((stacks[0][frozen_blocks:] if stacks else model).modules())
+    return list(stacks[0]) if stacks else []
+
+
+def add_adapters(model: torch.nn.Module, rank: int, frozen_blocks: int) -> None:
+    """Freeze `model`, and adapt every linear layer of its blocks but the first `frozen_blocks`."""
+    stack = blocks(model)
+    adapted = {part for block in (stack[frozen_blocks:] if stack else [model]) for part in block.modules()}
     layers = {
         name: part
         for name, part in model.named_modules()

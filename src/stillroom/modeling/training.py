@@ -1,8 +1,8 @@
 """The one training loop: AdamW, a linear schedule, early stopping, and checkpoints that a killed run resumes from."""
 
-import io
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ import torch
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
 from stillroom.core.progress import notice, progress
+from stillroom.modeling.team import Team, is_sharded, like
 
 CHECKPOINTS = ".stillroom-checkpoints"  # Their folder, within a run's.
 WARM_UP_SHARE = 0.1
-SAVE_EVERY_SECONDS = 30
+SAVE_EVERY_SECONDS, SAVING_SHARE = 30, 0.03  # A large model is saved less often, to keep to that share of the time.
+Weights = dict[str, torch.nn.Parameter]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +26,8 @@ class Schedule:
     learning_rate: float
     check_every: int
     """Steps between looks at the held-out rows."""
-    patience: int = 3
-    """Looks without improvement after which training stops."""
+    patience: int | None = 3
+    """Looks without improvement after which training stops. With None, every step runs and the last weights stay."""
 
     def rate(self, step: int) -> float:
         warm_up = max(1, round(WARM_UP_SHARE * self.steps))
@@ -37,6 +39,10 @@ class History:
     step: int = 0
     checks: list[tuple[int, float]] = field(default_factory=list)
     """Each look at the held-out rows: the step, and the loss."""
+    losses: list[float] = field(default_factory=list)
+    """Each step's training loss."""
+    seconds: float = field(default=0.0, compare=False)
+    """Spent on the steps themselves."""
 
     @property
     def best(self) -> tuple[int, float]:
@@ -44,79 +50,122 @@ class History:
 
     def finished(self, schedule: Schedule) -> bool:
         stale = len(self.checks) - 1 - self.checks.index(self.best) if self.checks else 0
-        return self.step >= schedule.steps or stale >= schedule.patience
+        return self.step >= schedule.steps or (schedule.patience is not None and stale >= schedule.patience)
+
+
+class DivergenceError(StillroomError):
+    def __init__(self, step: int) -> None:
+        self.step = step
+        super().__init__("The training loss is no longer a number. Lower the learning rate and run again.")
 
 
 def train(
     model: torch.nn.Module,
-    loss_at: Callable[[int], torch.Tensor],
+    loss_at: Callable[[int], torch.Tensor | Iterator[torch.Tensor]],
     held_out_loss: Callable[[], float],
     schedule: Schedule,
     checkpoint: Path,
+    team: Team | None = None,
 ) -> History:
-    """Train the weights that require gradients, and leave them as they were at the best held-out loss.
+    """Train the weights that require gradients. With a patience, leave them as they were at the best held-out loss.
 
-    `loss_at(step)` must depend on the step and the weights alone; a resumed run then equals an unbroken one. The
-    caller names `checkpoint` after everything that the run depends on.
+    `loss_at(step)` gives a step's loss, or yields the parts that add up to it. It must depend on the step and the
+    weights alone; a resumed run then equals an unbroken one. The caller sees to it that `checkpoint` is this run's.
     """
-    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    team, weights = team or Team(), {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.01, fused=True)
-    history, best = History(), _copy(weights)
-
-    if state := _restore(checkpoint):
-        model.load_state_dict(state["weights"], strict=False)
-        optimizer.load_state_dict(state["optimizer"])
-        history, best = History(**state["history"]), state["best"]
+    history, best = History(), {} if schedule.patience is None else _copy(weights)
+    if checkpoint.exists():
+        history, best = _restore(checkpoint, weights, optimizer)
         notice(f"Resuming training from step {history.step:,} of {schedule.steps:,}.")
 
-    saved = time.monotonic()
+    due = time.monotonic() + SAVE_EVERY_SECONDS
     with progress("Training", schedule.steps - history.step) as advance:
         while not history.finished(schedule):
-            _step(optimizer, loss_at(history.step), schedule.rate(history.step))
-            history.step += 1
+            _step(optimizer, loss_at, schedule, history, team)
             advance(1)
 
             checking = history.step % schedule.check_every == 0 or history.step == schedule.steps
             if checking:
                 history.checks.append((history.step, held_out_loss()))
-                if history.best[0] == history.step:
+                if not math.isfinite(history.checks[-1][1]):
+                    raise DivergenceError(history.step)
+                if schedule.patience is not None and history.best[0] == history.step:
                     best = _copy(weights)
-            if checking or time.monotonic() - saved > SAVE_EVERY_SECONDS:
-                state = {"weights": _copy(weights), "best": best, "optimizer": optimizer.state_dict()}
-                _save(state | {"history": vars(history)}, checkpoint)
-                saved = time.monotonic()
+            if checking or team.mean(float(time.monotonic() > due)):
+                start = time.monotonic()
+                _save(checkpoint, weights, optimizer, {"best": best, "history": vars(history)}, team)
+                due = start + max(SAVE_EVERY_SECONDS, (time.monotonic() - start) / SAVING_SHARE)
 
-    model.load_state_dict(best, strict=False)
+    _load(weights, best)
     return history
 
 
-def _step(optimizer: torch.optim.Optimizer, loss: torch.Tensor, rate: float) -> None:
-    if not loss.isfinite():
-        raise StillroomError("The training loss is no longer a number. Lower the learning rate and run again.")
-    (group,) = optimizer.param_groups
-    group["lr"] = rate
+def _step(
+    optimizer: torch.optim.Optimizer,
+    loss_at: Callable[[int], torch.Tensor | Iterator[torch.Tensor]],
+    schedule: Schedule,
+    history: History,
+    team: Team,
+) -> None:
+    (group,), start, parts = optimizer.param_groups, time.monotonic(), []
+    losses = loss_at(history.step)
+    for loss in [losses] if isinstance(losses, torch.Tensor) else losses:
+        loss.backward()
+        parts.append(loss.detach())
 
-    loss.backward()
-    torch.nn.utils.clip_grad_norm_(group["params"], 1.0)
+    norm = torch.nn.utils.clip_grad_norm_(group["params"], 1.0)
+    total = team.mean(float(sum(parts)))
+    if not math.isfinite(total + float(norm.full_tensor() if is_sharded(norm) else norm)):  # type: ignore[attr-defined]
+        raise DivergenceError(history.step + 1)
+    group["lr"] = schedule.rate(history.step)
     optimizer.step()
     optimizer.zero_grad()
 
+    history.step += 1
+    history.losses.append(total)
+    history.seconds += time.monotonic() - start
 
-def _copy(weights: dict[str, torch.nn.Parameter]) -> dict[str, torch.Tensor]:
+
+def _copy(weights: Weights) -> dict[str, torch.Tensor]:
     return {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
 
 
-def _save(state: dict[str, Any], checkpoint: Path) -> None:
-    archive = io.BytesIO()  # Writing to a full disk itself, torch would hide the cause.
-    torch.save(state, archive)
-    with atomic_file(checkpoint) as draft:
-        draft.write_bytes(archive.getbuffer())
+@torch.no_grad()
+def _load(weights: Weights, values: dict[str, torch.Tensor]) -> None:
+    for name, value in values.items():
+        weights[name].copy_(like(weights[name], value))
 
 
-def _restore(checkpoint: Path) -> dict[str, Any] | None:
-    if not checkpoint.exists():
-        return None
+def _save(checkpoint: Path, weights: Weights, optimizer: torch.optim.Optimizer, rest: dict[str, Any], team: Team) -> None:
+    """Whole tensors, so that any number of processes can resume."""
+    moments = {
+        index: {name: team.whole(value) for name, value in state.items()}
+        for index, state in optimizer.state_dict()["state"].items()
+    }
+    state = rest | {"weights": {name: team.whole(weight) for name, weight in weights.items()}, "moments": moments}
+
+    def write() -> None:
+        with atomic_file(checkpoint) as draft, draft.open("wb") as file:
+            try:
+                torch.save(state, file)
+            except RuntimeError as error:  # On a full disk, torch fails again as it closes, which hides the cause.
+                raise error.__context__ or error from None
+
+    team.led(write)
+
+
+def _restore(
+    checkpoint: Path, weights: Weights, optimizer: torch.optim.Optimizer
+) -> tuple[History, dict[str, torch.Tensor]]:
     try:
-        return torch.load(checkpoint, map_location="cpu", weights_only=True)
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        history, saved = History(**state["history"]), state["moments"]
     except Exception as error:  # A damaged archive raises any of half a dozen types.
         raise StillroomError(f"The checkpoint {checkpoint} is damaged. Delete it to train from the start.") from error
+
+    _load(weights, state["weights"])
+    owners = list(weights.values())
+    moments = {index: {name: like(owners[index], value) for name, value in saved[index].items()} for index in saved}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    return history, state["best"]

@@ -1,0 +1,94 @@
+"""A course of steps through a model, on one device or several."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.checkpoint import checkpoint as recomputed
+
+from stillroom.modeling.acceleration import accelerated
+from stillroom.modeling.devices import Hardware
+from stillroom.modeling.lora import add_adapters, blocks, merge_adapters
+from stillroom.modeling.team import Team
+from stillroom.modeling.training import History, Schedule, train
+from stillroom.pretraining.batches import Batch, Piece, batches
+from stillroom.pretraining.course import Course
+from stillroom.pretraining.isolation import isolates
+from stillroom.pretraining.loss import Loss
+from stillroom.pretraining.settings import Packing, PretrainSettings
+
+FULL_RATE, LORA_RATE = 5e-5, 5e-4
+CHECKS, FEWEST_STEPS_BETWEEN_CHECKS = 8, 10
+CPU_MICRO_BATCH, GPU_MICRO_BATCH = 1024, 4096
+
+
+def micro_batch_tokens(settings: PretrainSettings, hardware: Hardware) -> int:
+    return settings.micro_batch_tokens or (CPU_MICRO_BATCH if hardware.is_cpu else GPU_MICRO_BATCH)
+
+
+def learning_rate(settings: PretrainSettings) -> float:
+    return settings.learning_rate or (LORA_RATE if settings.lora else FULL_RATE)
+
+
+class Trainee:
+    """A model readied for training. It stays in evaluation mode, so there is no dropout."""
+
+    def __init__(self, model: Any, settings: PretrainSettings, length: int, hardware: Hardware, team: Team) -> None:
+        self.model, self.settings, self.length, self.hardware, self.team = model, settings, length, hardware, team
+        self.isolated: Packing = "best-fit" if settings.packing != "none" and isolates(model) else "none"
+        self.packing = settings.packing if settings.packing == "concatenate" else self.isolated
+        self.loss = Loss(model, hardware)
+
+        if settings.lora:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(settings.seed)
+                add_adapters(model, settings.lora, frozen_blocks=0)
+        if settings.recompute:
+            for block in blocks(model):
+                block.forward = partial(recomputed, block.forward, use_reentrant=False)
+        self.shared = team.share(self.loss.eval(), blocks(model) if settings.shard else None)
+
+    def losses(self, pieces: list[Piece]) -> Iterator[torch.Tensor]:
+        """This process's micro-batches. The caller runs each one's backward pass before it asks for the next."""
+        mine = self._mine(pieces, self.packing)
+        for number, batch in enumerate(mine, start=1):
+            with self.team.accumulating(self.shared, last=number == len(mine)):
+                yield self.shared(batch)[0] * self.team.size  # The processes' gradients are averaged.
+
+    @torch.no_grad()
+    def nats_per_token(self, pieces: list[Piece]) -> float:
+        nats = sum(self.loss(batch)[0].item() for batch in self._mine(pieces, self.isolated))
+        return self.team.mean(nats) * self.team.size / sum(map(len, pieces))
+
+    def fit(self, course: Course, checkpoint: Path) -> History:
+        part, every = course.parts[0], max(FEWEST_STEPS_BETWEEN_CHECKS, -(-len(course) // CHECKS))
+        held_out = [Piece(tokens) for tokens in part.corpus.read(part.held_out)]
+        schedule = Schedule(steps=len(course), learning_rate=learning_rate(self.settings), check_every=every, patience=None)
+        with self.quickened():
+            return train(
+                self.model,
+                lambda step: self.losses(course.pieces(step, self.settings.averaging)),
+                lambda: self.nats_per_token(held_out),
+                schedule,
+                checkpoint,
+                self.team,
+            )
+
+    @contextmanager
+    def quickened(self) -> Iterator[None]:
+        with nullcontext() if self.settings.shard else accelerated(self.model, self.hardware.dtype):
+            yield
+
+    def finished(self) -> Any:
+        """The trained model, whole and with its adapters merged. Only the leader's is of use."""
+        model = self.team.gathered(self.model)
+        if self.settings.lora and self.team.leads:
+            merge_adapters(model)
+        return model
+
+    def _mine(self, pieces: list[Piece], packing: Packing) -> list[Batch]:
+        most = micro_batch_tokens(self.settings, self.hardware)
+        return batches(pieces, packing, self.length, most, self.team.size)[self.team.rank :: self.team.size]

@@ -1,0 +1,100 @@
+"""What a run would train on, and what each alternative would cost, without training."""
+
+from typing import Any
+
+import numpy as np
+
+from stillroom.core.batching import length_batches
+from stillroom.core.progress import counted
+from stillroom.pretraining.batches import packed_rows
+from stillroom.pretraining.course import Course
+
+SAMPLED_STEPS = 50
+USUAL_BATCH = 8  # Documents, in a trainer that neither packs nor sorts.
+BAR = 40
+
+
+def describe(course: Course, length: int, micro_batch: int) -> dict[str, Any]:
+    part, lengths = course.parts[0], course.spans.lengths
+    sizes = part.corpus.sizes - 1
+    edges = 2 ** np.arange(int(sizes.max() - 1).bit_length() + 1)
+    counts = np.bincount(np.searchsorted(edges, sizes), minlength=len(edges))
+    first = counts.nonzero()[0][0]
+    return vars(part.corpus.tally) | {
+        "corpus_tokens": int(sizes.sum()),
+        "held_out_tokens": part.held_out.tokens,
+        "split_documents": int((sizes > length).sum()),
+        "histogram": dict(zip(map(str, edges[first:]), counts[first:].tolist(), strict=True)),
+        "length": length,
+        "tokens": course.spans.tokens,
+        "replay_tokens": sum(course.tokens_from[1:]),
+        "tokens_per_step": course.tokens_per_step,
+        "steps": len(course),
+        "padding": _padding(course, length, micro_batch),
+        "weights": {name: _inequality(weights, lengths) for name, weights in _weights(course).items()},
+    }
+
+
+def plan_lines(plan: dict[str, Any]) -> list[str]:
+    most = max(plan["histogram"].values())
+    replay = f", {plan['replay_tokens']:,} of them replay" if plan["replay_tokens"] else ""
+    return [
+        f"{counted(plan['documents'], 'document')} of {plan['corpus_tokens']:,} tokens; {plan['held_out_tokens']:,} are"
+        f" held out. Left out: {plan['empty']:,} empty, {plan['not_text']:,} not text.",
+        f"Rows hold at most {plan['length']:,} tokens, which splits {counted(plan['split_documents'], 'document')}.",
+        f"{counted(plan['steps'], 'step')} of {plan['tokens_per_step']:,} tokens: {plan['tokens']:,} in all{replay}.",
+        "",
+        "Documents, by their tokens",
+        *(
+            f"  up to {int(edge):>9,} {count:>11,} {'#' * -(-BAR * count // most)}"
+            for edge, count in plan["histogram"].items()
+        ),
+        "",
+        "Share of the work that is padding",
+        *(f"  {name:<44} {share:6.1%}" for name, share in plan["padding"].items()),
+        "",
+        f"{'Token weights':<46} {'heaviest/lightest':>17} {'Gini':>6} {'effective tokens':>17}",
+        *(
+            f"  {name:<44} {figures['ratio']:>16,.1f}x {figures['gini']:>6.2f} {figures['effective']:>17.0%}"
+            for name, figures in plan["weights"].items()
+        ),
+    ]
+
+
+def _padding(course: Course, length: int, micro_batch: int) -> dict[str, float]:
+    tokens, work = 0, np.zeros(4)
+    for step in np.unique(np.linspace(0, len(course) - 1, SAMPLED_STEPS).astype(int)):
+        lengths = course.lengths(step)
+        rows, _ = packed_rows(lengths, length)
+        usual = np.split(lengths, range(USUAL_BATCH, len(lengths), USUAL_BATCH))
+        tokens += lengths.sum()
+        work += [
+            len(rows) * max(lengths[row].sum() for row in rows),
+            sum(len(group) * lengths[group].max() for group in length_batches(lengths, micro_batch)),
+            -(-lengths.sum() // length) * min(length, lengths.sum()),
+            sum(len(group) * group.max() for group in usual),
+        ]
+    names = "--packing best-fit", "--packing none", "--packing concatenate", f"unsorted batches of {USUAL_BATCH}"
+    return dict(zip(names, (1 - tokens / work).tolist(), strict=True))
+
+
+def _weights(course: Course) -> dict[str, np.ndarray]:
+    lengths = course.spans.lengths
+    batch = np.arange(len(lengths)) // USUAL_BATCH
+    return {
+        "--averaging token": np.concatenate([course.weights(step, "token") for step in range(len(course))]),
+        "--averaging document": np.concatenate([course.weights(step, "document") for step in range(len(course))]),
+        f"the mean over each batch of {USUAL_BATCH} documents": 1 / np.bincount(batch, lengths)[batch],
+    }
+
+
+def _inequality(weights: np.ndarray, counts: np.ndarray) -> dict[str, float]:
+    """`counts` tokens have each weight. The effective share is Kish's: equal weights on that many are as noisy."""
+    order = np.argsort(weights)
+    weights, shares = weights[order], counts[order] / counts.sum()
+    mass = weights * shares / (weights @ shares)
+    return {
+        "ratio": float(weights[-1] / weights[0]),
+        "gini": max(0.0, float(1 - shares @ (2 * mass.cumsum() - mass))),
+        "effective": float((weights @ shares) ** 2 / (weights**2 @ shares)),
+    }
