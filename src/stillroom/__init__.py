@@ -15,17 +15,37 @@ if TYPE_CHECKING:
     from stillroom.elastic.model import ElasticSSM
     from stillroom.generation.pipeline import generate
     from stillroom.inference.classifier import Classifier
+    from stillroom.pretraining.collator import PackedCollator
+    from stillroom.pretraining.packing import pack
+    from stillroom.pretraining.pipeline import pretrain
+    from stillroom.pretraining.probes.pipeline import probe
 
-__all__ = ["Classifier", "Constraint", "ElasticConfig", "ElasticSSM", "StillroomError", "distill", "generate"]
+__all__ = [
+    "Classifier",
+    "Constraint",
+    "ElasticConfig",
+    "ElasticSSM",
+    "PackedCollator",
+    "StillroomError",
+    "distill",
+    "generate",
+    "pack",
+    "pretrain",
+    "probe",
+]
 
 _HOMES = {
     "Classifier": "inference.classifier",
     "Constraint": "constraints.constraint",
     "ElasticConfig": "elastic.config",
     "ElasticSSM": "elastic.model",
+    "PackedCollator": "pretraining.collator",
     "StillroomError": "core.errors",
     "distill": "distillation.pipeline",
     "generate": "generation.pipeline",
+    "pack": "pretraining.packing",
+    "pretrain": "pretraining.pipeline",
+    "probe": "pretraining.probes.pipeline",
 }
 
 

@@ -92,7 +92,10 @@ def test_auto_reruns_exactly_the_unsure_rows(run, tmp_path):
     manifest["offers"]["auto"] |= {"budgets": [2, 4], "rerun_below": below}
     (folder / "stillroom.json").write_text(json.dumps(manifest))
 
-    auto, unsure = sr.Classifier.from_pretrained(folder, budget="auto").predict(NEW["text"]), small["confidence"] < below
+    auto, unsure = (
+        sr.Classifier.from_pretrained(folder, budget="auto").predict(NEW["text"]),
+        small["confidence"] < below,
+    )
     assert auto["budget"].to_list() == np.where(unsure, 4, 2).tolist()
     for name in ("confidence", "novelty"):
         np.testing.assert_allclose(auto[name], np.where(unsure, full[name], small[name]), atol=1e-2)

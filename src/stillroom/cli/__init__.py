@@ -14,6 +14,8 @@ from stillroom.cli.evaluate import evaluate
 from stillroom.cli.export import export
 from stillroom.cli.generate import generate
 from stillroom.cli.predict import predict
+from stillroom.cli.pretrain import pretrain
+from stillroom.cli.probe import probe
 from stillroom.cli.shared import read_config
 from stillroom.cli.train_diffusion import train_diffusion
 from stillroom.core.errors import StillroomError
@@ -33,6 +35,8 @@ app.command(distill, sort_key=0)
 app.command(predict, sort_key=1)
 app.command(evaluate, sort_key=2)
 app.command(export, sort_key=3)
+app.command(pretrain, sort_key=4)
+app.command(probe, sort_key=5)
 app.command(generate, sort_key=6)
 app.command(train_diffusion, sort_key=7)
 

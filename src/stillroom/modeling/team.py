@@ -55,7 +55,11 @@ class Team:
 
     def accumulating(self, shared: torch.nn.Module, last: bool) -> AbstractContextManager[object]:
         """Replicas exchange gradients only after a step's last micro-batch. Shards have no room to wait."""
-        return shared.no_sync() if not last and isinstance(shared, torch.nn.parallel.DistributedDataParallel) else nullcontext()
+        return (
+            shared.no_sync()
+            if not last and isinstance(shared, torch.nn.parallel.DistributedDataParallel)
+            else nullcontext()
+        )
 
     def gathered(self, model: Any) -> Any:
         """The model with whole weights in the leader, on the CPU, if they were sharded."""
@@ -94,7 +98,9 @@ def assembled(device: str, shard: bool) -> Iterator[tuple[Team, Hardware]]:
     hardware = choose_hardware(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         if shard:
-            raise StillroomError("--shard spreads a model over several processes. Start them with torchrun, or drop it.")
+            raise StillroomError(
+                "--shard spreads a model over several processes. Start them with torchrun, or drop it."
+            )
         yield Team(), hardware
         return
 

@@ -137,7 +137,9 @@ def _load(weights: Weights, values: dict[str, torch.Tensor]) -> None:
         weights[name].copy_(like(weights[name], value))
 
 
-def _save(checkpoint: Path, weights: Weights, optimizer: torch.optim.Optimizer, rest: dict[str, Any], team: Team) -> None:
+def _save(
+    checkpoint: Path, weights: Weights, optimizer: torch.optim.Optimizer, rest: dict[str, Any], team: Team
+) -> None:
     """Whole tensors, so that any number of processes can resume."""
     moments = {
         index: {name: team.whole(value) for name, value in state.items()}

@@ -51,7 +51,9 @@ class PackedCollator:
         ids = feature.get("input_ids")
         labels, mask = feature.get("labels", ids), feature.get("attention_mask")
         if ids is None or np.ndim(ids) != 1 or np.shape(labels) != np.shape(ids):
-            raise StillroomError("A row needs input_ids, and labels of that length or none. Tokenise the dataset first.")
+            raise StillroomError(
+                "A row needs input_ids, and labels of that length or none. Tokenise the dataset first."
+            )
         both = np.array([ids, labels], np.int64)
         both = both if mask is None else both[:, np.asarray(mask, bool)]
         if not both.size:

@@ -58,7 +58,9 @@ def _folder(folder: Path, options: TableOptions) -> Iterator[Document | None]:
     suffixes = {file: Path(file.name.lower().removesuffix(".gz")).suffix for file in found}
     others = [file.name for file in found if suffixes[file] not in TEXT_FILES + TABLE_FILES]
     if len(others) == len(found):
-        raise StillroomError(f"{folder} has no file that ends in {', '.join(TEXT_FILES + TABLE_FILES)}. Check the path.")
+        raise StillroomError(
+            f"{folder} has no file that ends in {', '.join(TEXT_FILES + TABLE_FILES)}. Check the path."
+        )
     if others:
         notice(f"{folder}: left out {counted(len(others), 'file')} of other kinds, such as {listed(others[:3])}.")
 
@@ -109,7 +111,10 @@ def _conversation(cell: str) -> Document | None:
 
 
 def causal(name: str, trust_remote_code: bool) -> Pretrained:
-    model = Pretrained.open(name, trust_remote_code)
+    """A run folder stands for the model in it."""
+    folder = Path(name).expanduser()
+    found = [place for place in (folder, folder / "model") if (place / "config.json").is_file()]
+    model = Pretrained.open(str(found[0]) if found else name, trust_remote_code)
     if model.kind != "causal":
         raise StillroomError(f"{name} is no left-to-right language model. Give one such as a Llama, Qwen or GPT-2.")
     if model.tokenizer.eos_token_id is None:
@@ -120,7 +125,9 @@ def causal(name: str, trust_remote_code: bool) -> Pretrained:
 def row_length(models: Sequence[Pretrained], given: int | None, flag: str) -> int:
     model = min(models, key=lambda model: model.context)
     if given and given > model.context:
-        raise StillroomError(f"{flag} is {given:,}, and {model.name} reads {model.context:,} tokens. Give at most that.")
+        raise StillroomError(
+            f"{flag} is {given:,}, and {model.name} reads {model.context:,} tokens. Give at most that."
+        )
     return given or min(USUAL_LENGTH, model.context)
 
 

@@ -37,6 +37,7 @@ class Trainee:
     """A model readied for training. It stays in evaluation mode, so there is no dropout."""
 
     def __init__(self, model: Any, settings: PretrainSettings, length: int, hardware: Hardware, team: Team) -> None:
+        model.to(hardware.device)
         self.model, self.settings, self.length, self.hardware, self.team = model, settings, length, hardware, team
         self.isolated: Packing = "best-fit" if settings.packing != "none" and isolates(model) else "none"
         self.packing = settings.packing if settings.packing == "concatenate" else self.isolated
@@ -66,7 +67,9 @@ class Trainee:
     def fit(self, course: Course, checkpoint: Path) -> History:
         part, every = course.parts[0], max(FEWEST_STEPS_BETWEEN_CHECKS, -(-len(course) // CHECKS))
         held_out = [Piece(tokens) for tokens in part.corpus.read(part.held_out)]
-        schedule = Schedule(steps=len(course), learning_rate=learning_rate(self.settings), check_every=every, patience=None)
+        schedule = Schedule(
+            steps=len(course), learning_rate=learning_rate(self.settings), check_every=every, patience=None
+        )
         with self.quickened():
             return train(
                 self.model,

@@ -59,14 +59,19 @@ class Loss(torch.nn.Module):
             return nats @ weights, nats.detach()
 
         head, hidden = self.model.get_output_embeddings(), outputs.to(self.hardware.dtype)
-        return _ChunkedLoss.apply(hidden, head.weight, head.bias, targets, weights, self.finish, torch.is_grad_enabled())
+        return _ChunkedLoss.apply(
+            hidden, head.weight, head.bias, targets, weights, self.finish, torch.is_grad_enabled()
+        )
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(values, device=self.hardware.device)
 
     @torch.no_grad()
     def _reproduces_logits(self) -> bool:
-        head, inputs = self.model.get_output_embeddings(), {"input_ids": sample_tokens(self.model, 4), "use_cache": False}
+        head, inputs = (
+            self.model.get_output_embeddings(),
+            {"input_ids": sample_tokens(self.model, 4), "use_cache": False},
+        )
         if type(head) is not torch.nn.Linear or self.model.base_model is self.model:
             return False
         hidden = self.model.base_model(**inputs)[0]

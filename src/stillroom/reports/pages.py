@@ -23,16 +23,16 @@ def distillation_page(model: Values, metrics: Values, scored: Mapping[str, Score
     plots = _plots(scored, metrics["student"], model["labels"].values, metrics["certificate"]["max_error"], truth)
     scatter = context["disagreement"] and epistemic_plot(*context["disagreement"])
     curves = budget_plots(metrics["budgets"], metrics["control"]["accuracy"]) if len(metrics["budgets"]) > 1 else None
-    return _render("distillation.html", model=model, plots=plots, scatter=scatter, curves=curves, **metrics, **context)
+    return render("distillation.html", model=model, plots=plots, scatter=scatter, curves=curves, **metrics, **context)
 
 
 def evaluation_page(figures: Values, scored: Scored, labels: Sequence[str], max_error: float, **context: Any) -> str:
     plots = _plots({"student": scored}, figures, labels, max_error, "True label")
-    return _render("evaluation.html", figures=figures, plots=plots, **context)
+    return render("evaluation.html", figures=figures, plots=plots, **context)
 
 
 def model_card(model: Values, metrics: Values) -> str:
-    return _render("card.md", model=model, **metrics)
+    return render("card.md", model=model, **metrics)
 
 
 def _plots(
@@ -46,7 +46,7 @@ def _plots(
     }
 
 
-def _render(template: str, **context: Any) -> str:
+def render(template: str, **context: Any) -> str:
     environment = Environment(
         loader=PackageLoader("stillroom.reports"),
         autoescape=select_autoescape(["html"]),

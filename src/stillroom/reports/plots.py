@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stillroom.core.metrics import Scored, reliability, risk_curve
 
 COLOURS = {"student": "#0b6e99", "control": "#8a8f98", "teacher": "#d9730d"}
-MOST_CLASSES_DRAWN = 15
+MOST_CLASSES_DRAWN, MOST_STEPS_DRAWN = 15, 300
 MOST_POINTS, FEWEST_NATS = 1000, 1e-4
 
 
@@ -109,6 +109,33 @@ def budget_plots(offers: Mapping[str, Mapping[str, Any]], control: float) -> dic
             axes.legend(frameon=False)
         images[name] = _image(axes)
     return images
+
+
+def loss_plot(losses: Sequence[float], checks: Sequence[Sequence[float]]) -> str:
+    axes, steps = _plain_axes("Step", "Nats a token"), np.arange(1, len(losses) + 1)
+    groups = np.array_split(steps, min(len(steps), MOST_STEPS_DRAWN))
+    means = [np.mean(losses[group[0] - 1 : group[-1]]) for group in groups]
+    axes.plot([group.mean() for group in groups], means, color=COLOURS["control"], linewidth=1, label="training")
+    axes.plot(*zip(*checks, strict=True), "o-", color=COLOURS["student"], markersize=4, label="held out")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend(frameon=False)
+    return _image(axes)
+
+
+def change_plot(names: Sequence[str], probes: Sequence[Mapping[str, Any]], title: str, percent: bool) -> str:
+    axes = _plain_axes(title, "", (4.4, 1.1 + 0.3 * len(names)))
+    colours = {"better": COLOURS["student"], "worse": COLOURS["teacher"], "unclear": COLOURS["control"]}
+    for row, probe in enumerate(probes):
+        axes.plot(probe["paired"] or [], [row] * len(probe["paired"] or []), color=colours[probe["change"]])
+        axes.plot(probe["difference"], row, "o", color=colours[probe["change"]], markersize=5)
+    axes.axvline(0, color="black", linewidth=0.8, linestyle=":")
+    names = ["".join(filter(str.isprintable, name if len(name) <= 28 else "…" + name[-27:])) for name in names]
+    axes.set_yticks(range(len(names)), names, parse_math=False, size=9)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    if percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return _image(axes)
 
 
 def _plain_axes(horizontal: str, vertical: str, size: tuple[float, float] = (4.4, 3.6)) -> Axes:

@@ -1,0 +1,152 @@
+"""`pretrain`: from a model and a corpus to an adapted model, and evidence of what it gained and lost."""
+
+import gc
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from stillroom.core import hub
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import counted, notice
+from stillroom.core.settings import build
+from stillroom.core.tables.options import TableOptions
+from stillroom.core.tables.reading import Source, source_name
+from stillroom.modeling.devices import Hardware, choose_hardware
+from stillroom.modeling.pretrained import Pretrained
+from stillroom.modeling.team import Team, assembled
+from stillroom.modeling.training import DivergenceError
+from stillroom.pretraining.corpus import Corpus, digest_of, store
+from stillroom.pretraining.course import Course, Part
+from stillroom.pretraining.documents import causal, row_length
+from stillroom.pretraining.fitting import Trainee, learning_rate, micro_batch_tokens
+from stillroom.pretraining.plan import describe
+from stillroom.pretraining.probes.measures import Task, figures
+from stillroom.pretraining.probes.pipeline import chosen_tasks, measured
+from stillroom.pretraining.probes.texts import HeldOut
+from stillroom.pretraining.run_folder import RunFolder
+from stillroom.pretraining.settings import PretrainSettings
+from stillroom.reports.probes import pretraining_page, verdict
+
+# The settings that the weights depend on. The others may change when a run is resumed.
+DECISIVE = "length tokens_per_step epochs tokens learning_rate lora replay_share held_out packing averaging seed"
+
+
+def pretrain(model: str | Path, corpus: Source, out: str | Path, **settings: Any) -> dict[str, Any]:
+    """Go on training a causal language model on a corpus, and write it with its report to the folder `out`.
+
+    `corpus` is a table, a folder or a data frame. `settings` are the flags of `stillroom pretrain`, with a dict for the
+    dotted ones: `tokens_per_step=8192, probe={"choices": "arc.jsonl"}`. Gives what `metrics.json` holds or, under
+    torchrun, an empty dict in every process but the first.
+    """
+    return run(str(model), corpus, Path(out).expanduser(), build(PretrainSettings, settings))
+
+
+def plan(model: str, corpus: Source, settings: PretrainSettings) -> dict[str, Any]:
+    base, sources = causal(model, settings.trust_remote_code), _sources(corpus, settings)
+    length = row_length([base], settings.length, "--length")
+    _tasks(base, settings)
+    with TemporaryDirectory(prefix="stillroom-", ignore_cleanup_errors=True) as folder:
+        for role, (source, options) in sources.items():
+            store(source, options, base, settings.seed, Path(folder, role))
+        course = _course(sources, Path(folder), length, settings)
+        return describe(course, length, micro_batch_tokens(settings, choose_hardware(settings.device)))
+
+
+def run(model: str, corpus: Source, out: Path, settings: PretrainSettings) -> dict[str, Any]:
+    folder, sources = RunFolder(out), _sources(corpus, settings)
+    with assembled(settings.device, settings.shard) as (team, hardware):
+        base = causal(model, settings.trust_remote_code)
+        length, tasks = row_length([base], settings.length, "--length"), _tasks(base, settings)
+        team.led(lambda: _prepare(folder, base, sources, settings))
+        course = _course(sources, folder.work, length, settings)
+        notice(
+            f"Training on {course.spans.tokens:,} tokens, in {counted(len(course), 'step')} of"
+            f" {course.tokens_per_step:,}."
+        )
+        training = _train(folder, base, course, length, settings, team, hardware)
+    if not team.leads:
+        return {}
+
+    gc.collect()  # The trained model's hooks refer to it, and the probes need its memory.
+    held_out: list[Task] = [HeldOut(f"{part.name}, held out", part.corpus.read(part.held_out)) for part in course.parts]
+    pairs = measured([causal(str(folder.model), settings.trust_remote_code), base], held_out + tasks, hardware.device)
+    probes = [figures(*pair) for pair in pairs]
+    metrics = {
+        "verdict": verdict(probes),
+        "base": model,
+        "plan": describe(course, length, micro_batch_tokens(settings, hardware)),
+        "training": training,
+        "probes": probes,
+    }
+    folder.finish(metrics, pretraining_page(metrics, course.parts[0].name))
+    return metrics
+
+
+def _sources(corpus: Source, settings: PretrainSettings) -> dict[str, tuple[Source, TableOptions]]:
+    """The table flags describe the corpus alone."""
+    replay = {"replay": (settings.replay, TableOptions())} if settings.replay else {}
+    return {"corpus": (corpus, settings), **replay}
+
+
+def _tasks(base: Pretrained, settings: PretrainSettings) -> list[Task]:
+    return chosen_tasks([base], settings.probe, TableOptions(), settings.seed, "--probe.length")
+
+
+def _prepare(
+    folder: RunFolder, base: Pretrained, sources: dict[str, tuple[Source, TableOptions]], settings: PretrainSettings
+) -> None:
+    folder.claim()
+    recipe = {f"--{name.replace('_', '-')}": getattr(settings, name) for name in DECISIVE.split()}
+    recipe["the model"] = hub.revision(base.name)
+    for role, (source, options) in sources.items():
+        if folder.checkpoint.exists():
+            recipe[f"the {role}"] = digest_of(source, options)
+        else:
+            store(source, options, base, settings.seed, folder.work / role)
+            recipe[f"the {role}"] = Corpus(folder.work / role).digest
+    folder.hold_to(recipe)
+
+
+def _course(
+    sources: dict[str, tuple[Source, TableOptions]], folder: Path, length: int, settings: PretrainSettings
+) -> Course:
+    parts = []
+    for role, (source, _) in sources.items():
+        corpus, name = Corpus(folder / role), source_name(source)
+        parts.append(Part(Path(name).name or name, corpus, *corpus.divided(length, settings.held_out, name)))
+    return Course(parts, settings)
+
+
+def _train(
+    folder: RunFolder,
+    base: Pretrained,
+    course: Course,
+    length: int,
+    settings: PretrainSettings,
+    team: Team,
+    hardware: Hardware,
+) -> dict[str, Any]:
+    trainee = Trainee(base.load(), settings, length, hardware, team)
+    team.led(lambda: folder.check_room(trainee.model))
+    try:
+        history = trainee.fit(course, folder.checkpoint)
+    except DivergenceError as error:
+        kept = f" The last good checkpoint stays in {folder.work}." if folder.checkpoint.exists() else ""
+        raise StillroomError(
+            f"The loss was no longer a number at step {error.step:,}.{kept} Run again with a --learning-rate below"
+            f" {learning_rate(settings):g}{', and another --out' if kept else ''}."
+        ) from error
+    trained = trainee.finished()
+    team.led(lambda: folder.save_model(trained, base))
+
+    weights = (course.weights(step, settings.averaging) @ course.lengths(step) for step in range(len(course)))
+    return {
+        "packing": trainee.packing,
+        "averaging": settings.averaging,
+        "lora": settings.lora,
+        "learning_rate": learning_rate(settings),
+        "processes": team.size,
+        "tokens_per_second": course.spans.tokens / history.seconds,
+        "losses": [float(loss / weight) for loss, weight in zip(history.losses, weights, strict=True)],
+        "held_out_losses": [list(check) for check in history.checks],
+    }
