@@ -1,0 +1,137 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import step_gradients
+import torch
+from safetensors.torch import load_file
+from step_gradients import DOCUMENTS, WEIGHT, model, packed, separate
+
+import stillroom as sr
+from stillroom.modeling.devices import Hardware
+from stillroom.pretraining import fitting, loss, pipeline
+from stillroom.pretraining.isolation import isolates
+
+QUICK = {"tokens_per_step": 128, "learning_rate": 0.003, "probe": {"samples": 0}}
+LEAKING = {"opt": {}, "bloom": {}, "mamba": {}, "lfm2": {"layer_types": ["conv", "full_attention"]}}
+
+
+def same(found, expected):
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    places = {"PYTHONPATH": str(Path(step_gradients.__file__).parent), "GLOO_SOCKET_IFNAME": "lo"}
+    command = [*launcher, "--local-addr=127.0.0.1", *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | places, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.parametrize(
+    "split",
+    [
+        {},
+        {"micro_batch_tokens": 1},
+        {"micro_batch_tokens": 100, "length": 64},
+        {"packing": "none"},
+        {"recompute": True},
+    ],
+)
+def test_packed_documents_give_the_loss_and_gradients_of_separate_ones(kind, split):
+    assert isolates(model(kind))
+    same(packed(model(kind), **split), separate(model(kind)))
+
+
+def test_so_they_do_on_two_processes_replicated_or_sharded(tmp_path):
+    torchrun(step_gradients.__file__, tmp_path / "results.pt")
+    results = torch.load(tmp_path / "results.pt")
+
+    assert len(results) == 8
+    for (kind, _, _), found in results.items():
+        same(found, separate(model(kind)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "chunked"),
+    [
+        ("gemma2", {"final_logit_softcapping": 2.0, "head_dim": 16, "sliding_window": 4}, True),
+        ("granite", {"logits_scaling": 3.0}, True),
+        ("cohere", {"logit_scale": 0.5}, True),
+        ("phi", {}, True),
+        ("roberta", {"is_decoder": True}, False),
+    ],
+)
+def test_the_chunked_loss_follows_each_architectures_logits(monkeypatch, kind, changes, chunked):
+    monkeypatch.setattr(loss, "CPU_CHUNK", 2000)
+    monkeypatch.setattr(loss, "CPU_BLOCK", 300)
+
+    assert loss.Loss(model(kind, **changes), Hardware(torch.device("cpu"), torch.float32)).chunked == chunked
+    same(packed(model(kind, **changes)), separate(model(kind, **changes)))
+
+
+@pytest.mark.parametrize("kind", LEAKING)
+def test_a_leaking_architecture_is_caught_and_still_trained_exactly(kind, capsys):
+    found = packed(model(kind, **LEAKING[kind]))
+
+    assert f"In this {kind} model, documents that share a row" in capsys.readouterr().err
+    same(found, separate(model(kind, **LEAKING[kind])))
+
+
+def test_concatenation_leaks_as_it_is_meant_to():
+    network, ids = model("llama"), torch.cat([torch.tensor(tokens[:-1]) for tokens in DOCUMENTS])
+    targets = torch.cat([torch.tensor(tokens[1:]) for tokens in DOCUMENTS])
+    logits = torch.cat([network(row[None]).logits[0] for row in ids.split(48)])
+    expected = torch.nn.functional.cross_entropy(logits, targets, reduction="sum").item() * WEIGHT
+
+    assert packed(network, packing="concatenate")[0] == pytest.approx(expected, rel=1e-5)
+    assert abs(expected - separate(model("llama"))[0]) > 1e-3
+
+
+def weights(run):
+    return load_file(run / "model" / "model.safetensors")
+
+
+def stop_at(monkeypatch, step):
+    pieces = fitting.Course.pieces
+
+    def stopping(course, number, averaging):
+        if number == step:
+            raise KeyboardInterrupt
+        return pieces(course, number, averaging)
+
+    monkeypatch.setattr(fitting.Course, "pieces", stopping)
+
+
+@pytest.mark.parametrize("lora", [None, 4])
+def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(base, posts, tmp_path, monkeypatch, capsys, lora):
+    whole = sr.pretrain(base, posts, tmp_path / "whole", lora=lora, **QUICK)
+    with monkeypatch.context() as patch:
+        stop_at(patch, 23)
+        with pytest.raises(KeyboardInterrupt):
+            sr.pretrain(base, posts, tmp_path / "run", lora=lora, **QUICK)
+    monkeypatch.setattr(pipeline, "store", None)  # The corpus is tokenised once.
+    resumed = sr.pretrain(base, posts, tmp_path / "run", lora=lora, **QUICK)
+
+    assert "Resuming training from step 20" in capsys.readouterr().err
+    assert resumed["training"]["losses"] == whole["training"]["losses"]
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("flags", [[], ["--shard"], ["--shard", "--lora", 4]])
+def test_two_processes_finish_a_run_that_one_began(base, posts, tmp_path, monkeypatch, flags):
+    settings = QUICK | {"lora": 4 if "--lora" in flags else None}
+    whole = sr.pretrain(base, posts, tmp_path / "whole", **settings)
+    stop_at(monkeypatch, 23)
+    with pytest.raises(KeyboardInterrupt):
+        sr.pretrain(base, posts, tmp_path / "run", **settings)
+    same_flags = ["--tokens-per-step", 128, "--learning-rate", 0.003, "--probe.samples", 0]
+    said = torchrun("-m", "stillroom", "pretrain", base, posts, "--out", tmp_path / "run", *same_flags, *flags)
+
+    assert said.count("Report:") == 1
+    (after,) = sr.probe(tmp_path / "run", against=tmp_path / "whole", corpus=posts)
+    assert abs(after["difference"]) < 0.01 * abs(whole["probes"][0]["difference"])
