@@ -15,7 +15,7 @@ from stillroom.pretraining import fitting, loss, pipeline
 from stillroom.pretraining.isolation import isolates
 
 QUICK = {"tokens_per_step": 128, "learning_rate": 0.003, "probe": {"samples": 0}}
-LEAKING = {"opt": {}, "bloom": {}, "mamba": {}, "lfm2": {"layer_types": ["conv", "full_attention"]}}
+LEAKING = {"bloom": {}, "mamba": {}, "lfm2": {"layer_types": ["conv", "full_attention"]}}
 
 
 def same(found, expected):

@@ -77,7 +77,7 @@ def features(sizes):
     return [{"input_ids": np.random.default_rng(size).integers(4, 40, size).tolist()} for size in sizes]
 
 
-@pytest.mark.parametrize(("kind", "length"), [("llama", None), ("gpt2", 16), ("opt", 16)])
+@pytest.mark.parametrize(("kind", "length"), [("llama", None), ("gpt2", 16), ("bloom", 16)])
 def test_the_collator_gives_the_loss_of_separate_documents(kind, length):
     model, rows = tiny.model(kind, CAUSAL, initializer_range=0.3), features([9, 4, 1, 12, 7, 2])
     alone = [torch.tensor([row["input_ids"]]) for row in rows if len(row["input_ids"]) > 1]

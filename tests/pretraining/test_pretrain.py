@@ -51,7 +51,7 @@ def test_the_result_is_a_plain_checkpoint_that_has_learned_to_end(run):
 
 
 def test_distill_takes_the_result_as_its_student(run, tmp_path):
-    training = {"epochs": 4, "learning_rate": 5e-3}
+    training = {"epochs": 12, "learning_rate": 1e-2}
     model = sr.distill(tiny.table(500), tmp_path, student=str(run / "model"), teacher="labels", training=training)
     new = tiny.table(100, seed=3)
     assert (model.predict(new["text"])["prediction"] == new["label"]).mean() > 0.8

@@ -18,7 +18,8 @@ PATIENCE = timedelta(days=1)  # The others wait while the leader tokenises a cor
 class Team:
     def __init__(self, accelerator: Any = None) -> None:
         self.accelerator = accelerator
-        self.rank, self.size = (accelerator.process_index, accelerator.num_processes) if accelerator else (0, 1)
+        self.rank: int = accelerator.process_index if accelerator else 0
+        self.size: int = accelerator.num_processes if accelerator else 1
         self.leads = self.rank == 0
 
     def mean(self, value: float) -> float:

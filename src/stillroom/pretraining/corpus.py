@@ -78,7 +78,7 @@ def store(source: Source, options: TableOptions, model: Pretrained, seed: int, f
             digest.update("".join(keys).encode())
             rows = tokenised(model, chunk, closed=True)
             file.write(np.concatenate(rows).astype("<u4").tobytes())
-            index.append([[len(row) for row in rows], text_hashes(keys, seed).view(np.int64)])
+            index.append(np.array([list(map(len, rows)), text_hashes(keys, seed).view(np.int64)]))
             advance(len(rows))
     with atomic_file(folder / INDEX) as draft:
         np.save(draft, np.hstack(index))

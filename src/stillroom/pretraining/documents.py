@@ -74,7 +74,7 @@ def _folder(folder: Path, options: TableOptions) -> Iterator[Document | None]:
 
 
 def _table(source: Source, options: TableOptions) -> Iterator[Document | None]:
-    name, columns = source_name(source), ()
+    name, columns = source_name(source), tuple[str, ...]()
     for chunk in read_chunks(source, options):
         if not columns:
             has_messages = "messages" in map(name_key, chunk.columns) and not options.text_column
@@ -149,7 +149,7 @@ def spelled(model: Pretrained, document: Document) -> str:
 
 
 def tokenised(model: Pretrained, batch: Sequence[Document], closed: bool) -> list[list[int]]:
-    """A text follows the start token, and ends in the end token if `closed`. A conversation is as its template has it."""
+    """A text follows the start token, and the end token follows it if `closed`. A conversation gets neither."""
     tokenizer, core = model.tokenizer, model.tokenizer.backend_tokenizer
     start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     core.no_truncation()

@@ -48,7 +48,7 @@ class RunFolder:
             )
 
     def check_room(self, model: Any) -> None:
-        """For the model, and for two checkpoints of the trained weights and their moments while one replaces the other."""
+        """A checkpoint is three times the trained weights. It stands beside the next one, and then beside the model."""
         trained = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
         needed = max(6 * trained, 3 * trained + sum(weight.nbytes for weight in model.parameters()))
         needed -= self.checkpoint.stat().st_size if self.checkpoint.exists() else 0

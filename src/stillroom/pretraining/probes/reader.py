@@ -44,10 +44,9 @@ class Reader:
         ends = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.eos_token_id}
         # A recurrent model, or one that takes no positions, would count padding on the left.
         for group in length_batches(list(map(len, prompts)), WRITTEN_AT_ONCE, PADDING if self._pads() else 0.0):
-            ids, mask = padded([prompts[index] for index in group], tokenizer.eos_token_id, left=True)
-            inputs = {"input_ids": ids, "attention_mask": mask}
-            inputs = {name: torch.as_tensor(values, device=self.hardware.device) for name, values in inputs.items()}
-            written = self.model.generate(**inputs, max_new_tokens=budget, **ends)[:, ids.shape[1] :]
+            arrays = padded([prompts[index] for index in group], tokenizer.eos_token_id, left=True)
+            ids, mask = (torch.as_tensor(array, device=self.hardware.device) for array in arrays)
+            written = self.model.generate(ids, attention_mask=mask, max_new_tokens=budget, **ends)[:, ids.shape[1] :]
             for index, text in zip(group, tokenizer.batch_decode(written, skip_special_tokens=True), strict=True):
                 texts[index] = text
         return texts

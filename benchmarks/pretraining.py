@@ -1,0 +1,147 @@
+"""Real tokens a second and peak memory of `pretrain` and of TRL's SFTTrainer, on a CPU, at equal tokens a step.
+
+    python benchmarks/pretraining.py TABLE [ARM ...] [--rounds 3]
+
+TABLE is JSON Lines with a text column. Every arm trains all the weights with fused AdamW, in the same number type, in a
+process of its own. The arms take turns, and each one's first step is not timed. TRL's own default of recomputing
+activations is off, which makes it faster, except in the arm that says so.
+"""
+
+import argparse
+import contextlib
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+TOKENS_PER_STEP, STEPS, DOCUMENTS = 4096, 4, 4000
+ARMS = {
+    "stillroom": {},
+    "stillroom-512": {"micro_batch_tokens": 512},
+    "trl-padded-8": {"rows": 8},
+    "trl-padded-32": {"rows": 32},
+    "trl-padded-8-recomputing": {"rows": 8, "recompute": True},
+    "trl-packed-1x256": {"rows": 1, "length": 256},
+    "trl-packed-1x512": {"rows": 1, "length": 512},
+    "trl-packed-1x1024": {"rows": 1, "length": 1024},
+    "trl-packed-4x512": {"rows": 4, "length": 512},
+}
+
+
+def ours(name, texts, folder, **settings):
+    import polars as pl
+
+    from stillroom.modeling.devices import choose_hardware
+    from stillroom.modeling.team import Team
+    from stillroom.modeling.training import Schedule, train
+    from stillroom.pretraining.corpus import Corpus, store
+    from stillroom.pretraining.course import Course, Part
+    from stillroom.pretraining.documents import causal
+    from stillroom.pretraining.fitting import Trainee
+    from stillroom.pretraining.settings import PretrainSettings
+
+    base, settings = causal(name, False), PretrainSettings(tokens_per_step=TOKENS_PER_STEP, **settings)
+    store(pl.DataFrame({"text": texts}), settings, base, 0, folder)
+    course = Course([Part("", Corpus(folder), *Corpus(folder).divided(512, 1, ""))], settings)
+    trainee, marks = Trainee(base.load(), settings, 512, choose_hardware("cpu"), Team()), []
+
+    def losses(step):
+        marks.append((time.perf_counter(), int(course.spans.lengths[: course.bounds[step]].sum())))
+        if step == STEPS:
+            raise StopIteration
+        return trainee.losses(course.pieces(step, "token"))
+
+    schedule = Schedule(steps=len(course), learning_rate=5e-5, check_every=len(course), patience=None)
+    with trainee.quickened(), contextlib.suppress(StopIteration):
+        train(trainee.model, losses, float, schedule, folder / "state.pt")
+    return marks[1:]
+
+
+def trl(name, texts, folder, rows, length=None, recompute=False):
+    import datasets
+    import torch
+    import transformers
+    from trl import SFTConfig, SFTTrainer
+
+    from stillroom.modeling.devices import choose_hardware
+
+    tokenizer, marks, seen = transformers.AutoTokenizer.from_pretrained(name), [], [0]
+    row_tokens = length or 1 + statistics.mean(map(len, tokenizer(texts).input_ids))
+    config = SFTConfig(
+        output_dir=str(folder),
+        use_cpu=True,
+        bf16=choose_hardware("cpu").dtype == torch.bfloat16,
+        packing=bool(length),
+        max_length=length or 512,
+        per_device_train_batch_size=rows,
+        gradient_accumulation_steps=round(TOKENS_PER_STEP / (rows * row_tokens)),
+        gradient_checkpointing=recompute,
+        optim="adamw_torch_fused",
+        max_steps=STEPS,
+        save_strategy="no",
+        report_to=[],
+    )
+
+    class Counting(SFTTrainer):
+        def training_step(self, model, inputs, *rest):
+            seen[0] += int(
+                inputs["attention_mask"].sum() if "attention_mask" in inputs else inputs["input_ids"].numel()
+            )
+            return super().training_step(model, inputs, *rest)
+
+    class Marking(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            marks.append((time.perf_counter(), seen[0]))
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    data = datasets.Dataset.from_dict({"text": texts})
+    Counting(model, config, train_dataset=data, processing_class=tokenizer, callbacks=[Marking()]).train()
+    return marks
+
+
+def one_arm(arguments):
+    import polars as pl
+
+    from stillroom.modeling import training
+    from stillroom.modeling.devices import choose_hardware
+    from stillroom.modeling.pretrained import Pretrained
+
+    training.SAVE_EVERY_SECONDS = 1e9  # Neither side saves.
+    texts, (arm,) = pl.read_ndjson(arguments.table)["text"].sample(DOCUMENTS, seed=0).to_list(), arguments.arms
+    with tempfile.TemporaryDirectory() as folder:
+        marks = (trl if arm.startswith("trl") else ours)(arguments.model, texts, Path(folder), **ARMS[arm])
+    rate = (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    weights = Pretrained.open(arguments.model).skeleton().num_parameters()
+    share = 6 * weights * rate / max(choose_hardware("cpu").flops() for _ in range(10))
+    print(json.dumps([rate, megabytes, share]))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table")
+    parser.add_argument("arms", nargs="*", default=list(ARMS))
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--here", action="store_true", help="Run one arm in this process.")
+    arguments = parser.parse_args()
+    if arguments.here:
+        return one_arm(arguments)
+
+    results = {arm: [] for arm in arguments.arms}
+    for _ in range(arguments.rounds):
+        for arm, rounds in results.items():
+            command = [sys.executable, __file__, arguments.table, arm, "--model", arguments.model, "--here"]
+            rounds.append(json.loads(subprocess.check_output(command).splitlines()[-1]))
+    for arm, rounds in results.items():
+        rate, megabytes, share = map(statistics.median, zip(*rounds, strict=True))
+        print(f"{arm}: {rate:.0f} tokens a second, {megabytes:,.0f} MB, {share:.0%} of the matrix rate")
+    return None
+
+
+if __name__ == "__main__":
+    main()
