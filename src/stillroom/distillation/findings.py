@@ -174,6 +174,7 @@ def _budgets(shipped: Shipped) -> dict[str, Figures]:
         probabilities = run.outputs["probabilities"].astype(float)
         result[name] = overall(Scored.of(probabilities, shipped.truth)) | {
             "budgets": offer.budgets,
+            "tested_at": shipped.level,
             "rerun": float(run.outputs["rerun"].mean()) if "rerun" in run.outputs else 0.0,
             "milliseconds": 1000 / run.rows_per_second,
             "megabytes": run.megabytes,
