@@ -26,7 +26,7 @@ TASKS = {
     "promoters": {},
     "mnist": {"elastic": {"ngrams": 1}, "training": {"epochs": 3, "batch_size": 8, "learning_rate": 0.015}},
     "imdb-bytes": {"training": {"epochs": 1}},
-    "imdb-tokens": {"elastic": {"tokenizer": "sentence-transformers/all-MiniLM-L6-v2"}},
+    "imdb-tokens": {"elastic": {"tokenizer": "sentence-transformers/all-MiniLM-L6-v2"}, "training": {"epochs": 1}},
 }
 GREYS = np.frombuffer(b"abcdefghijklmnop", np.uint8)
 
@@ -56,7 +56,7 @@ def measure(data, out, task, spectral):
     findings = run(train, out, settings)
     result = {"core_minutes": (time.process_time() - start) / 60}
 
-    if spectral:
+    if not spectral:
         learner = choose_learner(read_rows(train, settings), settings)
         said = np.array(learner.rows.labels.values)[findings.probe.logits(learner.embed(test["text"])).argmax(1)]
         result["linear"] = (

@@ -179,3 +179,15 @@ def test_the_control_with_no_spectral_term_learns_from_votes(tmp_path):
 def test_settings_that_do_not_fit_name_the_remedy(tmp_path, settings, remedy):
     with pytest.raises(sr.StillroomError, match=remedy):
         sr.distill(tiny.table(100), tmp_path / "run", **settings)
+
+
+def test_partly_labelled_sequences_teach_themselves_and_the_control_knows_places(tmp_path, capsys):
+    sequences = ["".join(row) for row in np.random.default_rng(0).choice(list("ACGT"), (1500, 30))]
+    labels = [str(sequence[12] in "AC") for sequence in sequences[:1000]] + [None] * 500
+    own = {"elastic": {"channels": 2, "ngrams": 1}}
+    sr.distill(pl.DataFrame({"sequence": sequences, "label": labels}), tmp_path, **QUICK | own)
+    metrics, said = json.loads((tmp_path / "metrics.json").read_text()), capsys.readouterr().err
+
+    assert "not made of words" in said
+    assert "wrong one" not in said
+    assert min(metrics["control"]["accuracy"], metrics["student"]["accuracy"]) > 0.9

@@ -116,6 +116,8 @@ def test_it_trains_under_autocast(kind):
         (lambda model, x: model(x, torch.ones(3, 5)), "The mask"),
         (lambda model, x: model.loss(x), "Give targets"),
         (lambda model, x: model.step(x, model.step(x, budget=2)[1], budget=4), "made at budget 2"),
+        (lambda model, x: model.step(x[:1], model.step(x)[1]), "Give a step of each"),
+        (lambda model, x: model(x.numpy()), "torch.as_tensor"),
         (lambda model, x: sr.ElasticConfig(classes=2), "either vocabulary"),
         (lambda model, x: sr.ElasticConfig.preset("huge", vocabulary=4), "tiny, small"),
     ],
@@ -133,3 +135,15 @@ def test_a_damaged_or_later_folder_is_named(tmp_path):
     (tmp_path / "elastic.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(sr.StillroomError, match="Upgrade"):
         sr.ElasticSSM.from_pretrained(tmp_path)
+
+
+def test_a_long_stream_in_16_bits_keeps_its_mean_and_no_history():
+    torch.manual_seed(0)
+    model = sr.ElasticSSM(sr.ElasticConfig(length=1200, features=2, classes=2, width=8, channels=2))
+    inputs = torch.randn(1, 1200, 2, dtype=torch.float64) + 1
+    expected = model(inputs)
+    logits, state = model.bfloat16().step(inputs[:, 600:], model.step(inputs[:, :600])[1])
+
+    torch.testing.assert_close(logits.float(), expected, atol=0.1, rtol=0)
+    torch.testing.assert_close(model(inputs, torch.ones(1, 1200)).float(), expected, atol=0.1, rtol=0)
+    assert not any(part.requires_grad for part in (state.total, *state.windows))

@@ -69,6 +69,8 @@ def _automatic(rows: Rows, settings: DistillSettings) -> tuple[Kind, str]:
     kind: Kind = "laplace"
     if settings.student == ELASTIC:  # Its sequences may be nothing that a pretrained model can read.
         kind, teaches = "labels", "so they alone teach (labels). For another teacher, use --teacher."
+        if rows.wordless and rows.labelled.sum() >= FEWEST_LABELS:
+            return kind, f"The texts are not made of words, and some have labels, {teaches}"
     if given >= max(FEWEST_LABELS, MOSTLY_LABELLED * len(rows)):
         return kind, f"The labels cover the table, {teaches}"
     if given >= PLENTY and typical >= PLENTY_PER_CLASS and per_class.all():

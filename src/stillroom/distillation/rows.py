@@ -21,6 +21,7 @@ from stillroom.teachers.votes import find_ballots, tally
 from stillroom.teachers.wording import Prompt, build_prompts
 
 FEWEST_ROWS = 10
+LONGEST_WORD, SAMPLED_ROWS = 12, 1000
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class Rows:
     @property
     def labelled(self) -> np.ndarray:
         return self.truth >= 0
+
+    @property
+    def wordless(self) -> bool:
+        """Whether the texts, like DNA, have too few spaces to be made of words."""
+        texts = self.texts[:SAMPLED_ROWS]
+        return sum(map(len, texts)) > LONGEST_WORD * sum(len(text.split()) for text in texts)
 
     def texts_at(self, rows: np.ndarray) -> list[str]:
         return [self.texts[row] for row in rows]

@@ -60,7 +60,7 @@ class ElasticSettings(Checked):
     channels: int = within(-1, BUDGETS[-1] + 1, default=BUDGETS[-1])
     """Its largest budget. 0 leaves the spectral term out, to show what that adds."""
     ngrams: int | None = within(0, 17, default=None)
-    """Each step also embeds the n-grams, up to this long, that end in it. If unset, 4 for bytes and 1 for tokens."""
+    """Each step also embeds the n-grams, up to this long, that end in it. If unset, 4 for bytes and 2 for tokens."""
     gate: Gate = "sigmoid"
     """How the channels are weighed. softmax is the gate of arXiv 2601.22488, and sigmoid that of its later code."""
     objective: Objective = "distilled"

@@ -25,6 +25,7 @@ class Embedding(nn.Module):
 
     def forward(self, inputs: torch.Tensor, mask: torch.Tensor | None, start: int = 0) -> torch.Tensor:
         if self.project:
+            inputs = inputs.to(self.project.weight.dtype)
             states = self.project(inputs if mask is None else inputs.masked_fill(~mask[..., None], 0))
         else:
             rows = self._rows(inputs.long() if mask is None else inputs.long().masked_fill(~mask, -1))

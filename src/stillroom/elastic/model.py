@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -86,11 +87,14 @@ class ElasticSSM(nn.Module):
             if wanted is None:
                 real = torch.ones_like(inputs, dtype=torch.bool) if mask is None else mask.bool()
                 pairs = real[:, :-1] & real[:, 1:]
+                if not pairs.any():
+                    raise StillroomError("No row has a next token to predict. Give rows of at least two steps.")
                 logits, wanted = logits[:, :-1][pairs], inputs[:, 1:][pairs].long()
             return nn.functional.cross_entropy(logits, wanted), logits
 
         return budget_loss(objective, run, self._budget(budget), self.config.channels)
 
+    @torch.no_grad()  # Or the state would hold every earlier step, for the backward pass.
     def step(
         self, inputs: torch.Tensor, state: State | None = None, *, budget: int | None = None
     ) -> tuple[torch.Tensor, State]:
@@ -98,20 +102,25 @@ class ElasticSSM(nn.Module):
 
         Without a state, the steps are read in one parallel pass. One step may come without its axis, as `[rows]`.
         """
-        if inputs.ndim == (2 if self.config.features else 1):
+        if np.ndim(inputs) == (2 if self.config.features else 1):
             inputs = inputs[:, None]
         if state is None:
             budget = self._budget(budget)
             (*_, last), windows = self._states(inputs, None, budget)
             recent = inputs[:, -self.config.ngrams :].clone()
-            state = State(budget, inputs.shape[1], windows, recent, last.sum(1))
+            state = State(budget, inputs.shape[1], windows, recent, last.sum(1, dtype=_wide(last)))
         elif budget not in (None, state.budget):
             raise StillroomError(f"This state was made at budget {state.budget}. Keep that one, or start again.")
+        elif len(inputs) != len(state.total):
+            raise StillroomError(
+                f"This state is of {len(state.total)} rows, and got {len(inputs)}. Give a step of each."
+            )
         else:
             self._check(inputs, None, state.steps)
             for one in inputs.split(1, dim=1):
                 last, state = self._advance(one, state)
-        return self.head(self.norm(state.total / state.steps if self.config.classes else last[:, -1])), state
+        features = (state.total / state.steps).to(last.dtype) if self.config.classes else last[:, -1]
+        return self.head(self.norm(features)), state
 
     def truncated(self, budget: int) -> "ElasticSSM":
         """A copy that holds only the weights of the first `budget` channels."""
@@ -179,6 +188,8 @@ class ElasticSSM(nn.Module):
         return channels if budget is None else int(budget)
 
     def _check(self, inputs: torch.Tensor, mask: torch.Tensor | None, before: int) -> None:
+        if not isinstance(inputs, torch.Tensor):
+            raise StillroomError(f"The model got a {type(inputs).__name__}. Give it a tensor, from torch.as_tensor.")
         config, shape = self.config, list(inputs.shape)
         fits = shape[2:] == [config.features] if config.features else len(shape) == 2
         if not fits or inputs.is_floating_point() != bool(config.features) or 0 in shape:
@@ -200,4 +211,10 @@ class ElasticSSM(nn.Module):
 def pooled(states: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
     if mask is None:
         return states.mean(1)
-    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+    total = (states * mask.bool()[..., None]).sum(1, dtype=_wide(states))
+    return (total / mask.bool().sum(1, keepdim=True).clamp(min=1)).to(states.dtype)
+
+
+def _wide(states: torch.Tensor) -> torch.dtype:
+    """A 16-bit sum stops growing after a few hundred steps."""
+    return torch.promote_types(states.dtype, torch.float32)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 TEXT_NAMES = frozenset(
     """text sentence review message body content comment tweet document description utterance query question feedback
-    post abstract input response transcript texte texto""".split()  # noqa: SIM905
+    post abstract input response transcript sequence texte texto""".split()  # noqa: SIM905
 )
 LABEL_NAMES = frozenset(
     """label labels class category target intent sentiment topic gold y gold_label true_label ground_truth label_text

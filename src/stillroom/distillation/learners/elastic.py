@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import transformers
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import FeatureUnion, make_union
 from tokenizers import Tokenizer
 
 from stillroom.core import hub
@@ -22,11 +24,10 @@ from stillroom.elastic.config import ElasticConfig
 from stillroom.modeling.devices import Hardware, choose_hardware
 
 SHORTEST, LONGEST = 256, 4096  # The model's length, if the table is left to set it.
-BYTE_NGRAMS = 4
+BYTE_NGRAMS, TOKEN_NGRAMS = 4, 2
 LEARNING_RATE = 4e-3
 TRAINING_TOKENS, EPOCHS = 2e7, (2, 8)
 SAMPLED_ROWS = 5000
-LONGEST_WORD = 12  # On average. Beyond that, the texts are not made of words.
 CONTROL_WEIGHTS, CONTROL_FEATURES, CONTROL_CHARACTERS = 1_000_000, 100_000, 50_000
 
 
@@ -40,7 +41,8 @@ class ElasticLearner(Learner):
         own, tokenizer = settings.elastic, _tokenizer(settings)
 
         sample = rows.texts[:SAMPLED_ROWS] + sorted(rows.texts, key=len)[-100:]
-        lengths = np.array([len(row) for row in tokenize(limited(tokenizer, LONGEST), sample)[0]])
+        tokens, cut = tokenize(limited(tokenizer, settings.training.max_tokens or LONGEST), sample)
+        lengths = np.array([len(row) for row in tokens])
         length = settings.training.max_tokens or max(SHORTEST, 1 << int(lengths.max() - 1).bit_length())
         self.tokenizer = limited(tokenizer, length)
         self._mean_length = float(lengths[: min(SAMPLED_ROWS, len(rows))].clip(max=length).mean())
@@ -52,8 +54,8 @@ class ElasticLearner(Learner):
             classes=len(rows.labels),
             channels=own.channels,
             gate=own.gate,
-            ngrams=own.ngrams or (1 if own.tokenizer else BYTE_NGRAMS),
-            positions=bool(lengths.min() == lengths.max() < LONGEST),  # In rows of one length, a place has a meaning.
+            ngrams=own.ngrams or (TOKEN_NGRAMS if own.tokenizer else BYTE_NGRAMS),
+            positions=not cut and not np.ptp(lengths),  # In rows of one length, a place has a meaning.
         )
         self.budgets = (own.channels,) if own.objective == "fixed" else self.config.budgets
         self._all_budgets = sum(map(self.config.flops, self.budgets)) / self.config.flops(own.channels)
@@ -65,7 +67,7 @@ class ElasticLearner(Learner):
         return replace(given, epochs=given.epochs or float(epochs), learning_rate=given.learning_rate or LEARNING_RATE)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        return self._ngrams.transform(text[:CONTROL_CHARACTERS] for text in texts)
+        return self._ngrams.transform([text[:CONTROL_CHARACTERS] for text in texts]).tocsr()
 
     def flops_per_row(self, like: np.ndarray) -> float:
         return self._mean_length * self.config.flops(self.config.channels)
@@ -83,14 +85,20 @@ class ElasticLearner(Learner):
         return self.config, self.settings.elastic.objective
 
     @cached_property
-    def _ngrams(self) -> TfidfVectorizer:
-        """Words and their pairs or, where there are no words, runs of up to six characters."""
-        texts = [text[:CONTROL_CHARACTERS] for text in self.rows.texts[:SAMPLED_ROWS]]
-        wordless = sum(map(len, texts)) > LONGEST_WORD * sum(len(text.split()) for text in texts)
-        kind = {"analyzer": "char", "ngram_range": (1, 6)} if wordless else {"token_pattern": r"\w+|\S"}
+    def _ngrams(self) -> FeatureUnion:
+        """Words and their pairs or, where there are no words, runs of up to six characters.
+
+        Where the student knows the place of each n-gram, so does its control.
+        """
+        kinds: list[dict[str, Any]] = [{"token_pattern": r"\w+|\S", "ngram_range": (1, 2)}]
+        if self.rows.wordless:
+            kinds = [{"analyzer": "char", "ngram_range": (1, 6)}]
+        if self.config.positions:
+            size = self.config.ngrams
+            kinds.append({"analyzer": lambda text: [f"{at} {text[at : at + size]}" for at in range(len(text))]})
         most = min(CONTROL_FEATURES, CONTROL_WEIGHTS // len(self.rows.labels))
-        options = {"ngram_range": (1, 2), "max_features": most, "sublinear_tf": True, "dtype": np.float32}
-        return TfidfVectorizer(**options | kind).fit(texts)
+        parts = (TfidfVectorizer(max_features=most, sublinear_tf=True, dtype=np.float32, **kind) for kind in kinds)
+        return make_union(*parts).fit([text[:CONTROL_CHARACTERS] for text in self.rows.texts[:SAMPLED_ROWS]])
 
 
 def _tokenizer(settings: DistillSettings) -> Tokenizer:
