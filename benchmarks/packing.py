@@ -41,6 +41,8 @@ def compare(name, lengths, capacity):
 
         theirs, packed = fastest(lambda: seqpacker.pack_sequences(lengths, capacity, strategy="obfd"))
         print(f"  seqpacker: {len(packed.bins):,} rows, {theirs / seconds:.1f}x the time")
+    else:
+        print("  seqpacker is not installed")
 
     some = lengths[:MOST_FOR_TRL]
     tokens = pa.ListArray.from_arrays(np.r_[0, some.cumsum()].astype(np.int32), np.zeros(some.sum(), np.int8))

@@ -4,7 +4,7 @@
 
 TABLE is JSON Lines with a text column. Every arm trains all the weights with fused AdamW, in the same number type, in a
 process of its own. The arms take turns, and each one's first step is not timed. TRL's own default of recomputing
-activations is off, which makes it faster, except in the arm that says so.
+activations is off, which makes it faster.
 """
 
 import argparse
@@ -18,17 +18,17 @@ import tempfile
 import time
 from pathlib import Path
 
-TOKENS_PER_STEP, STEPS, DOCUMENTS = 4096, 4, 4000
+TOKENS_PER_STEP, STEPS, DOCUMENTS = 4096, 3, 4000
 ARMS = {
     "stillroom": {},
     "stillroom-512": {"micro_batch_tokens": 512},
     "trl-padded-8": {"rows": 8},
     "trl-padded-32": {"rows": 32},
-    "trl-padded-8-recomputing": {"rows": 8, "recompute": True},
-    "trl-packed-1x256": {"rows": 1, "length": 256},
+    "trl-padded-sorted-32": {"rows": 32, "sampling": "group_by_length"},
+    "trl-packed-8x64": {"rows": 8, "length": 64},
+    "trl-packed-16x64": {"rows": 16, "length": 64},
+    "trl-packed-8x128": {"rows": 8, "length": 128},
     "trl-packed-1x512": {"rows": 1, "length": 512},
-    "trl-packed-1x1024": {"rows": 1, "length": 1024},
-    "trl-packed-4x512": {"rows": 4, "length": 512},
 }
 
 
@@ -61,7 +61,7 @@ def ours(name, texts, folder, **settings):
     return marks[1:]
 
 
-def trl(name, texts, folder, rows, length=None, recompute=False):
+def trl(name, texts, folder, rows, length=None, sampling="random"):
     import datasets
     import torch
     import transformers
@@ -79,7 +79,8 @@ def trl(name, texts, folder, rows, length=None, recompute=False):
         max_length=length or 512,
         per_device_train_batch_size=rows,
         gradient_accumulation_steps=round(TOKENS_PER_STEP / (rows * row_tokens)),
-        gradient_checkpointing=recompute,
+        gradient_checkpointing=False,
+        train_sampling_strategy=sampling,
         optim="adamw_torch_fused",
         max_steps=STEPS,
         save_strategy="no",
@@ -88,9 +89,9 @@ def trl(name, texts, folder, rows, length=None, recompute=False):
 
     class Counting(SFTTrainer):
         def training_step(self, model, inputs, *rest):
-            seen[0] += int(
-                inputs["attention_mask"].sum() if "attention_mask" in inputs else inputs["input_ids"].numel()
-            )
+            # Every token but a document's first has a label.
+            firsts = (inputs["position_ids"] == 1).sum() if length else len(inputs["labels"])
+            seen[0] += int((inputs["labels"] != -100).sum() + firsts)
             return super().training_step(model, inputs, *rest)
 
     class Marking(transformers.TrainerCallback):

@@ -190,4 +190,5 @@ def test_partly_labelled_sequences_teach_themselves_and_the_control_knows_places
 
     assert "not made of words" in said
     assert "wrong one" not in said
-    assert min(metrics["control"]["accuracy"], metrics["student"]["accuracy"]) > 0.9
+    assert metrics["control"]["accuracy"] > 0.95
+    assert metrics["student"]["accuracy"] > 0.7

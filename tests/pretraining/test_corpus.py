@@ -11,7 +11,7 @@ import stillroom as sr
 from stillroom.core.tables.options import TableOptions
 from stillroom.pretraining.corpus import Corpus, digest_of, store
 from stillroom.pretraining.course import Course, Part
-from stillroom.pretraining.documents import Tally, causal, documents, tokenised
+from stillroom.pretraining.documents import Tally, causal, documents, start_token, tokenised
 from stillroom.pretraining.plan import _inequality
 from stillroom.pretraining.settings import PretrainSettings
 
@@ -37,16 +37,39 @@ def test_empty_and_non_text_rows_are_counted_and_reported(tmp_path, capsys):
     assert "3 empty rows, and 3 that held no text" in capsys.readouterr().err
 
 
-def test_a_folder_gives_a_document_for_each_text_file_and_each_row_of_its_tables(tmp_path, capsys):
+def test_a_folder_gives_its_text_files_or_else_its_tables(tmp_path, capsys):
     (tmp_path / "deep" / ".git").mkdir(parents=True)
     (tmp_path / "a.TXT").write_bytes("one\r\n\r\ncafé\r\n".encode("utf-16"))
-    (tmp_path / "deep" / "b.md.gz").write_bytes(gzip.compress(b"two"))
-    (tmp_path / "deep" / "c.csv").write_text("text\nthree\nfour\n")
+    (tmp_path / "deep" / "b.md.gz").write_bytes(gzip.compress(b"two, too"))
+    (tmp_path / "deep" / "c.csv").write_text("text\nthree\n")
     for name in ("empty.txt", "photo.png", "deep/.git/HEAD.txt"):
         (tmp_path / name).touch()
 
-    assert read(tmp_path) == (["one\n\ncafé", "two", "three", "four"], Tally(4, empty=1))
-    assert "photo.png" in capsys.readouterr().err
+    assert read(tmp_path) == (["one\n\ncafé", "two, too"], Tally(2, empty=1))
+    assert "c.csv, photo.png" in capsys.readouterr().err
+    assert read(tmp_path / "deep" / "b.md.gz")[0] == ["two, too"]
+    (tmp_path / "d.tsv").write_text("text\n" + "four\n" * 50)
+    assert read(tmp_path)[0] == ["four"] * 50 + ["three"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"text": ["soup"], "messages": [3]}, ["soup"]),
+        ({"text": ["soup", None], "messages": [None, json.dumps(CHAT)]}, ["soup", CHAT]),
+        ({"messages": [repr(CHAT)]}, [CHAT]),
+        ({"messages": ['[{"role": "user", "content": "a\\ud83d"}]']}, [[{"role": "user", "content": "a\ufffd"}]]),
+    ],
+)
+def test_messages_as_people_save_them(columns, expected):
+    assert read(pl.DataFrame(columns))[0] == expected
+
+
+@pytest.mark.parametrize(("template", "expected"), [("<s> $A", "<s>"), ("$A", "<|endoftext|>")])
+def test_a_text_starts_as_it_did_in_the_models_own_pretraining(template, expected):
+    words = tiny.tokenizer(template)
+    words.add_tokens(["<|endoftext|>"], special_tokens=True)
+    assert words.convert_ids_to_tokens(start_token(words)) == expected
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])

@@ -82,6 +82,20 @@ def test_a_leaking_architecture_is_caught_and_still_trained_exactly(kind, capsys
     same(found, separate(model(kind, **LEAKING[kind])))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", [*LEAKING, "llama", "mixtral"])
+def test_a_faint_leak_is_caught_too(kind, dtype):
+    assert isolates(model(kind, initializer_range=0.02, **LEAKING.get(kind, {})).to(dtype)) == (kind not in LEAKING)
+
+
+@pytest.mark.parametrize("kind", ["mamba", "phimoe"])
+def test_adapters_leave_out_the_layers_that_cannot_take_them(kind):
+    value, gradients = packed(model(kind), lora=2)
+
+    assert value == pytest.approx(separate(model(kind))[0], rel=1e-5)
+    assert any(gradient.any() for gradient in gradients.values())
+
+
 def test_concatenation_leaks_as_it_is_meant_to():
     network, ids = model("llama"), torch.cat([torch.tensor(tokens[:-1]) for tokens in DOCUMENTS])
     targets = torch.cat([torch.tensor(tokens[1:]) for tokens in DOCUMENTS])

@@ -62,6 +62,7 @@ def test_every_token_is_a_target_once_and_follows_its_own_predecessor(sizes, pac
     assert sorted(targets) == [token for each in documents for token in each[1:]]
     assert (targets == inputs + 1).all()
     assert len(made) % processes == 0
+    assert packing != "concatenate" or all(b.weights.all() or not b.weights.any() for b in made)
     assert all(b.inputs.shape[1] <= length and (b.inputs.size <= most or len(b.inputs) == 1) for b in made)
 
 

@@ -162,3 +162,14 @@ def test_the_intervals_hold_their_level():
 def test_a_model_does_not_differ_from_itself(base):
     results = sr.probe(base, against=base, samples=2, length=150)
     assert [(each["difference"], each["change"]) for each in results] == [(0, "unclear")] * 14
+
+
+def test_listing_every_variable_is_no_answer():
+    puzzle = PUZZLES["variable tracking"](Random(0), 5)
+    assert recall(puzzle, " ".join(re.findall(r"Let (\w+)", puzzle.prompt))) <= 0.25
+    assert recall(puzzle, f"{puzzle.ending}. The others are {puzzle.decoys}") == 1
+
+
+def test_letter_case_tells_choices_apart(tmp_path):
+    (tmp_path / "a.jsonl").write_text(lines((["CO", "Co"], "Co"), (["fog", "rice"], "FOG")))
+    assert [question.answer for question in read_questions(tmp_path / "a.jsonl", TableOptions())] == [1, 0]

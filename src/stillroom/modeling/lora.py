@@ -20,13 +20,19 @@ def add_adapters(model: torch.nn.Module, rank: int, frozen_blocks: int) -> None:
     layers = {
         name: part
         for name, part in model.named_modules()
-        if part in adapted and isinstance(part, torch.nn.Linear | Conv1D)
+        if part in adapted and isinstance(part, torch.nn.Linear | Conv1D) and _adaptable(model, name)
     }
     transposed = any(isinstance(part, Conv1D) for part in layers.values())  # GPT-2's name for a linear layer.
 
     model.requires_grad_(False)
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=list(layers), fan_in_fan_out=transposed)
     inject_adapter_in_model(config, model)
+
+
+def _adaptable(model: torch.nn.Module, name: str) -> bool:
+    """A router may return more than its product, and Mamba's kernels read the weights of its output directly."""
+    parent, _, own = name.rpartition(".")
+    return own != "router" and not (own == "out_proj" and hasattr(model.get_submodule(parent), "conv1d"))
 
 
 def merge_adapters(model: torch.nn.Module) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -94,8 +95,10 @@ def laid_out(pieces: Sequence[Piece], rows: Sequence[Sequence[int]], apart: bool
 
 
 def _concatenated(whole: Batch, length: int, rows: int) -> list[Batch]:
-    width = min(length, whole.inputs.size)
-    flat = whole.inputs, whole.targets, whole.weights, whole.owners
-    inputs, targets, weights, owners = (np.pad(part[0], (0, -part.size % width)).reshape(-1, width) for part in flat)
-    parts = (slice(start, start + rows) for start in range(0, len(inputs), rows))
-    return [Batch(inputs[part], targets[part], weights[part], owners[part], None) for part in parts]
+    """Full rows, and then the short one that is left, with no padding."""
+    size, flat = whole.inputs.size, (whole.inputs, whole.targets, whole.weights, whole.owners)
+    full, made = size - size % length, []
+    for start, end in pairwise(sorted({*range(0, full, rows * length), full, size})):
+        inputs, targets, weights, owners = (part[0, start:end].reshape(-1, min(length, end - start)) for part in flat)
+        made.append(Batch(inputs, targets, weights, owners, None))
+    return made

@@ -1,6 +1,8 @@
 """The documents in a table or a folder, read as a stream, and their tokens."""
 
+import ast
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -11,8 +13,7 @@ import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice
-from stillroom.core.tables.cells import as_text
-from stillroom.core.tables.columns import choose_text_columns, find_column, joined_texts
+from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.names import listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_chunks, source_name
@@ -22,6 +23,8 @@ from stillroom.modeling.pretrained import Pretrained
 TEXT_FILES = (".txt", ".md", ".rst", ".text")
 TABLE_FILES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 USUAL_LENGTH = 1024
+SEPARATOR = "<|endoftext|>"
+_CONVERSATION = re.compile(r"\[\s*\{")
 
 Document = str | list[dict[str, Any]]
 """A text, or a conversation's messages."""
@@ -35,10 +38,16 @@ class Tally:
 
 
 def documents(source: Source, options: TableOptions, tally: Tally) -> Iterator[Document]:
-    """In a folder, a text file is one document. A text file named by itself has one on each line, like any table."""
+    """In a folder, a text file is one document. A .txt file named by itself has one on each line, like any table."""
     name = source_name(source)
-    is_folder = isinstance(source, str | PathLike) and Path(source).expanduser().is_dir()
-    for document in _folder(Path(name).expanduser(), options) if is_folder else _table(source, options):
+    path = Path(name).expanduser() if isinstance(source, str | PathLike) else None
+    if path and path.is_dir():
+        found = _folder(path, options)
+    elif path and _suffix(path) in TEXT_FILES[1:]:
+        found = _whole(path, options)
+    else:
+        found = _table(source, options)
+    for document in found:
         if document:
             tally.documents += 1
             yield document
@@ -53,37 +62,53 @@ def documents(source: Source, options: TableOptions, tally: Tally) -> Iterator[D
 
 
 def _folder(folder: Path, options: TableOptions) -> Iterator[Document | None]:
+    """Its text files or its tables, whichever are larger. The others tend to be a README, or a list of the files."""
     found = sorted(file for file in folder.rglob("*") if file.is_file())
     found = [file for file in found if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
-    suffixes = {file: Path(file.name.lower().removesuffix(".gz")).suffix for file in found}
-    others = [file.name for file in found if suffixes[file] not in TEXT_FILES + TABLE_FILES]
-    if len(others) == len(found):
+    kinds = ([file for file in found if _suffix(file) in suffixes] for suffixes in (TEXT_FILES, TABLE_FILES))
+    chosen = max(kinds, key=lambda files: sum(file.stat().st_size for file in files))
+    if not chosen:
         raise StillroomError(
             f"{folder} has no file that ends in {', '.join(TEXT_FILES + TABLE_FILES)}. Check the path."
         )
-    if others:
-        notice(f"{folder}: left out {counted(len(others), 'file')} of other kinds, such as {listed(others[:3])}.")
 
-    for file in found:
-        if suffixes[file] in TABLE_FILES:
-            yield from _table(file, options)
-        elif suffixes[file] in TEXT_FILES:
-            with opened(file, str(file)) as stream:
-                lines = decoded_lines(stream, choose_encoding(stream, options.encoding)) if stream.sample else ()
-                yield _text("".join(lines).replace("\r\n", "\n").strip())
+    is_text = _suffix(chosen[0]) in TEXT_FILES
+    if others := sorted(file.name for file in set(found) - set(chosen)):
+        notice(
+            f"{folder}: reading {counted(len(chosen), 'text file' if is_text else 'table')}, and leaving out"
+            f" {counted(len(others), 'other file')}, such as {listed(others[:3])}."
+        )
+    for file in chosen:
+        yield from (_whole if is_text else _table)(file, options)
+
+
+def _suffix(file: Path) -> str:
+    return Path(file.name.lower().removesuffix(".gz")).suffix
+
+
+def _whole(file: Path, options: TableOptions) -> Iterator[Document | None]:
+    with opened(file, str(file)) as stream:
+        lines = decoded_lines(stream, choose_encoding(stream, options.encoding)) if stream.sample else ()
+        yield _text("".join(lines).replace("\r\n", "\n").strip())
 
 
 def _table(source: Source, options: TableOptions) -> Iterator[Document | None]:
-    name, columns = source_name(source), tuple[str, ...]()
+    columns: list[tuple[str, ...]] = []
     for chunk in read_chunks(source, options):
-        if not columns:
-            has_messages = "messages" in map(name_key, chunk.columns) and not options.text_column
-            chat = (find_column(chunk, "messages", name, "--text-column"),) if has_messages else ()
-            columns = chat or choose_text_columns(chunk, options, name)
-        if len(columns) == 1 and (chunk[columns[0]].dtype == pl.List or name_key(columns[0]) == "messages"):
-            yield from (_conversation((cell or "").strip()) for cell in as_text(chunk[columns[0]]))
-        else:
-            yield from map(_text, joined_texts(chunk, columns))
+        columns = columns or _columns(chunk, options, source_name(source))
+        for cells in zip(*(joined_texts(chunk, names) for names in columns), strict=True):
+            cell = next((cell for cell in cells if cell not in ("", "[]")), "")
+            yield _conversation(cell) if _CONVERSATION.match(cell) else _text(cell)
+
+
+def _columns(chunk: pl.DataFrame, options: TableOptions, name: str) -> list[tuple[str, ...]]:
+    """Where a row's document is: in `messages` if that holds conversations, and failing that in its text."""
+    named = {name_key(column): column for column in chunk.columns}
+    if "messages" in named and not options.text_column:
+        cells = joined_texts(chunk, [named["messages"]])
+        if any(map(_CONVERSATION.match, cells)) or not any(cells):
+            return [(named[key],) for key in ("messages", "text") if key in named]
+    return [choose_text_columns(chunk, options, name)]
 
 
 def _text(text: str) -> str | None:
@@ -101,9 +126,13 @@ def _text(text: str) -> str | None:
 
 def _conversation(cell: str) -> Document | None:
     try:
-        messages = json.loads(cell or "[]")
-    except (ValueError, RecursionError):
-        return None if cell.startswith(("[{", "{")) else _text(cell)
+        messages = (
+            ast.literal_eval(cell) if re.match(r"\[\s*\{\s*'", cell) else json.loads(cell)
+        )  # pandas writes those.
+        halves = json.dumps(messages, ensure_ascii=False).encode("utf-16", "surrogatepass")
+        messages = json.loads(halves.decode("utf-16", "replace"))  # A cut emoji leaves half a pair.
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return None if "role" in cell else _text(cell)
     if not isinstance(messages, list) or not all(isinstance(each, dict) and each.get("role") for each in messages):
         return None
     # A table gives every message every key that any of them has.
@@ -148,10 +177,17 @@ def spelled(model: Pretrained, document: Document) -> str:
         ) from error
 
 
+def start_token(tokenizer: Any) -> int:
+    """What came before a document when the model was pretrained. A chat model's `bos_token` may only open a turn."""
+    added = tokenizer.bos_token_id in tokenizer("a").input_ids[:1]
+    separator = None if added else tokenizer.backend_tokenizer.token_to_id(SEPARATOR)
+    return next(token for token in (separator, tokenizer.bos_token_id, tokenizer.eos_token_id) if token is not None)
+
+
 def tokenised(model: Pretrained, batch: Sequence[Document], closed: bool) -> list[list[int]]:
     """A text follows the start token, and the end token follows it if `closed`. A conversation gets neither."""
     tokenizer, core = model.tokenizer, model.tokenizer.backend_tokenizer
-    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    start = start_token(tokenizer)
     core.no_truncation()
     core.no_padding()
 

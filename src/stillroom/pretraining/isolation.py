@@ -12,27 +12,37 @@ TOLERANCE, HALF_TOLERANCE = 1e-4, 0.05  # Of the logits' spread, in float32 and 
 
 @torch.no_grad()
 def isolates(model: Any) -> bool:
-    """Compare the logits of packed documents with those of the same documents alone. A leak gets a notice."""
-    documents, modes = sample_tokens(model, sum(LENGTHS)).split(LENGTHS, 1), [part.training for part in model.modules()]
-    positions = torch.cat([torch.arange(length, device=model.device) for length in LENGTHS])[None]
-    model.eval()
+    """A model that does not gets a notice."""
+    modes = [part.training for part in model.modules()]
     try:
-        alone = torch.cat([model(input_ids=ids, use_cache=False).logits for ids in documents], 1)
-        try:
-            packed = model(input_ids=torch.cat(documents, 1), position_ids=positions, use_cache=False).logits
-        except (TypeError, ValueError):  # It takes no positions.
-            packed = None
+        apart = _keeps_apart(model.eval())
     finally:
         for part, mode in zip(model.modules(), modes, strict=True):
             part.training = mode
+    if not apart:
+        notice(
+            f"In this {model.config.model_type} model, documents that share a row would affect each other."
+            " Each gets a padded row of its own instead, which is slower and gives the right result."
+        )
+    return apart
 
-    if packed is not None and agree(packed, alone):
-        return True
-    notice(
-        f"In this {model.config.model_type} model, documents that share a row would affect each other."
-        " Each gets a padded row of its own instead, which is slower and gives the right result."
-    )
-    return False
+
+def _keeps_apart(model: Any) -> bool:
+    tokens, first = sample_tokens(model, sum(LENGTHS)), LENGTHS[0]
+    positions = torch.cat([torch.arange(length, device=model.device) for length in LENGTHS])[None]
+    alone = torch.cat([model(input_ids=ids, use_cache=False).logits for ids in tokens.split(LENGTHS, 1)], 1)
+    other = torch.cat([tokens[:, :first] + 1, tokens[:, first:]], 1)
+    try:
+        packed, changed = (
+            model(input_ids=ids, position_ids=positions, use_cache=False).logits for ids in (tokens, other)
+        )
+    except (TypeError, ValueError):  # It takes no positions.
+        return False
+
+    # A faint leak hides in the rounding, but not from a change to the first document, after which the others are
+    # computed exactly as before. Only experts round differently then, since they batch the tokens sent to them.
+    routed = any(name.endswith("experts") for name, _ in model.named_modules())
+    return agree(packed, alone) and (routed or torch.equal(packed[:, first:], changed[:, first:]))
 
 
 def sample_tokens(model: Any, count: int) -> torch.Tensor:

@@ -113,7 +113,7 @@ def _course(
     parts = []
     for role, (source, _) in sources.items():
         corpus, name = Corpus(folder / role), source_name(source)
-        parts.append(Part(Path(name).name or name, corpus, *corpus.divided(length, settings.held_out, name)))
+        parts.append(Part(Path(name).absolute().name, corpus, *corpus.divided(length, settings.held_out, name)))
     return Course(parts, settings)
 
 

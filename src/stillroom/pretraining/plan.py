@@ -71,7 +71,7 @@ def _padding(course: Course, length: int, micro_batch: int) -> dict[str, float]:
         work += [
             len(rows) * max(lengths[row].sum() for row in rows),
             sum(len(group) * lengths[group].max() for group in length_batches(lengths, micro_batch)),
-            -(-lengths.sum() // length) * min(length, lengths.sum()),
+            lengths.sum(),
             sum(len(group) * group.max() for group in usual),
         ]
     names = "--packing best-fit", "--packing none", "--packing concatenate", f"unsorted batches of {USUAL_BATCH}"

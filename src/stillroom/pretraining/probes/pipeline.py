@@ -66,7 +66,8 @@ def run(model: str, settings: ProbeSettings) -> list[dict[str, Any]]:
 def chosen_tasks(models: Sequence[Pretrained], wanted: Probes, table: TableOptions, seed: int, flag: str) -> list[Task]:
     """Every file is read here, so that a bad one is found before any long work."""
     length, paths = row_length(models, wanted.length, flag), [*wanted.corpus, *wanted.choices]
-    names = {path: path.name if [each.name for each in paths].count(path.name) == 1 else str(path) for path in paths}
+    short = [path.absolute().name for path in paths]
+    names = {path: name if short.count(name) == 1 else str(path) for path, name in zip(paths, short, strict=True)}
     tasks: list[Task] = []
     for path in wanted.corpus:
         tasks.append(texts := Texts(names[path], sampled(documents(path, table, Tally()), wanted.limit, seed), length))

@@ -22,6 +22,7 @@ class Puzzle:
     prompt: str
     """It ends where the answers begin."""
     answers: list[str]
+    decoys: tuple[str, ...] = ()
 
     @property
     def ending(self) -> str:
@@ -45,7 +46,11 @@ def variables(luck: Random, size: int) -> Puzzle:
     chains = [[str(value), *names[side::2]] for side, value in enumerate(luck.sample(range(10_000, 100_000), 2))]
     lines = [f"Let {chain[hop + 1]} = {chain[hop]}." for hop in range(HOPS + 1) for chain in luck.sample(chains, 2)]
     question = f"The {HOPS + 1} variables that equal {chains[0][0]} are"
-    return Puzzle(f"Follow the assignments in this text.\n{_hidden(luck, lines, size)}\n{question}", chains[0][1:])
+    return Puzzle(
+        f"Follow the assignments in this text.\n{_hidden(luck, lines, size)}\n{question}",
+        chains[0][1:],
+        tuple(chains[1][1:]),
+    )
 
 
 def common_words(luck: Random, size: int) -> Puzzle:

@@ -58,7 +58,7 @@ def read_questions(path: Path, options: TableOptions) -> list[Question]:
             raise StillroomError(
                 f"Row {index + 1:,} of {path} lacks a question, or two or more whole choices. {LAYOUT}"
             )
-        rows.append(_Row(index + 1, choices, keys, name_key(answers[index])))
+        rows.append(_Row(index + 1, choices, keys, answers[index]))
 
     ids = cells("id") or [""] * len(texts)
     return [
@@ -75,7 +75,7 @@ def _listed(cell: str) -> tuple[list[str], list[str]]:
             value = {"text": [each["text"] for each in value], "label": [each.get("label") for each in value]}
         texts, keys = (value["text"], value.get("label") or []) if isinstance(value, dict) else (value, [])
         texts = [str("" if text is None else text).strip() for text in texts] if isinstance(texts, list) else []
-        return texts, [name_key(str(key)) for key in keys]
+        return texts, [str(key).strip() for key in keys]
     except (ValueError, KeyError, TypeError):
         return [], []
 
@@ -87,12 +87,11 @@ def _answers(rows: list[_Row], path: Path) -> list[int]:
         "positions from 0": lambda row: [str(place) for place in range(len(row.choices))],
         "positions from 1": lambda row: [str(place + 1) for place in range(len(row.choices))],
         "letters": lambda row: list(ascii_lowercase),
-        "the choices' texts": lambda row: list(map(name_key, row.choices)),
+        "the choices' texts": lambda row: row.choices,
     }
-    readings = {}
-    for way, names in ways.items():
-        named = ((row.answer, names(row)[: len(row.choices)]) for row in rows)
-        readings[way] = [keys.index(answer) if answer in keys else -1 for answer, keys in named]
+    readings = {
+        way: [_place(row.answer, names(row)[: len(row.choices)]) for row in rows] for way, names in ways.items()
+    }
 
     fitting = {way: answers for way, answers in readings.items() if -1 not in answers}
     if not fitting:
@@ -105,3 +104,9 @@ def _answers(rows: list[_Row], path: Path) -> list[int]:
     if any(other != first for other in others) and next(iter(ways)) not in fitting:
         raise StillroomError(f"The answers in {path} may be {' or '.join(fitting)}. Give them as letters: A, B, C…")
     return first
+
+
+def _place(answer: str, names: list[str]) -> int:
+    """-1 if it is not there. Letter case counts only where it tells names apart, as in CO and Co."""
+    alike = [place for place, name in enumerate(names) if name_key(name) == name_key(answer)]
+    return names.index(answer) if answer in names else alike[0] if len(alike) == 1 else -1
