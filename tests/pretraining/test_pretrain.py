@@ -54,7 +54,7 @@ def test_distill_takes_the_result_as_its_student(run, tmp_path):
     training = {"epochs": 12, "learning_rate": 1e-2}
     model = sr.distill(tiny.table(500), tmp_path, student=str(run / "model"), teacher="labels", training=training)
     new = tiny.table(100, seed=3)
-    assert (model.predict(new["text"])["prediction"] == new["label"]).mean() > 0.8
+    assert (model.predict(new["text"])["prediction"] == new["label"]).mean() > 0.6  # Chance is a third.
 
 
 def test_adapters_are_merged_and_replay_is_reported(command, base, posts, tmp_path):

@@ -63,7 +63,7 @@ class Retrieval:
 
 
 def recall(puzzle: Puzzle, text: str) -> float:
-    """The share of the answers that stand in the text as whole words. Each decoy before the last of them cancels one."""
+    """The share of the answers that stand in the text as whole words. A decoy before the last one cancels one."""
     words = re.findall(r"\w+", text.casefold())
     places = [words.index(answer.casefold()) for answer in puzzle.answers if answer.casefold() in words]
     decoys = sum(decoy.casefold() in words[: max(places, default=0)] for decoy in puzzle.decoys)
