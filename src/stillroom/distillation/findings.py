@@ -7,7 +7,7 @@ from scipy.special import rel_entr, softmax
 from scipy.stats import spearmanr
 
 from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
-from stillroom.core.progress import counted
+from stillroom.core.progress import counted, notice
 from stillroom.distillation.finishing import Pass, calibration_rows
 from stillroom.distillation.learners.base import Learner, Trained
 from stillroom.distillation.lesson import Lesson, targets_for
@@ -222,6 +222,7 @@ def _doubtful(learner: Learner, lesson: Lesson, roles: Roles, shipped: Shipped) 
     independent = lesson.kind == "prompts"  # The other teachers have seen the labels, or are their source.
     training = roles.training if independent else roles.training[rows.labelled[roles.training]]
     if rows.labelled[training].any() and len(training) > 1:
+        notice("Looking for labels that may be wrong.")
         targets = targets_for(training, rows, lesson)
         logits = cross_validated_predictions(learner.embed(rows.texts_at(training)), targets)
         unseen = softmax(logits / fit_temperature(logits, targets.mean), axis=1)
