@@ -23,11 +23,9 @@ ARMS = {
     "stillroom": {},
     "stillroom-512": {"micro_batch_tokens": 512},
     "trl-padded-8": {"rows": 8},
-    "trl-padded-32": {"rows": 32},
     "trl-padded-sorted-32": {"rows": 32, "sampling": "group_by_length"},
     "trl-packed-8x64": {"rows": 8, "length": 64},
     "trl-packed-16x64": {"rows": 16, "length": 64},
-    "trl-packed-8x128": {"rows": 8, "length": 128},
     "trl-packed-1x512": {"rows": 1, "length": 512},
 }
 
@@ -138,6 +136,7 @@ def main():
         for arm, rounds in results.items():
             command = [sys.executable, __file__, arguments.table, arm, "--model", arguments.model, "--here"]
             rounds.append(json.loads(subprocess.check_output(command).splitlines()[-1]))
+            print(arm, rounds[-1], file=sys.stderr, flush=True)
     for arm, rounds in results.items():
         rate, megabytes, share = map(statistics.median, zip(*rounds, strict=True))
         print(f"{arm}: {rate:.0f} tokens a second, {megabytes:,.0f} MB, {share:.0%} of the matrix rate")
