@@ -21,7 +21,7 @@ from pathlib import Path
 TOKENS_PER_STEP, STEPS, DOCUMENTS = 4096, 3, 4000
 ARMS = {
     "stillroom": {},
-    "stillroom-512": {"micro_batch_tokens": 512},
+    "stillroom-1024": {"micro_batch_tokens": 1024},
     "trl-padded-8": {"rows": 8},
     "trl-padded-sorted-32": {"rows": 32, "sampling": "group_by_length"},
     "trl-packed-8x64": {"rows": 8, "length": 64},

@@ -69,6 +69,7 @@ def test_so_they_do_on_two_processes_replicated_or_sharded(tmp_path):
 def test_the_chunked_loss_follows_each_architectures_logits(monkeypatch, kind, changes, chunked):
     monkeypatch.setattr(loss, "CPU_CHUNK", 2000)
     monkeypatch.setattr(loss, "CPU_BLOCK", 300)
+    monkeypatch.setattr(loss, "ENTRIES", 16)
 
     assert loss.Loss(model(kind, **changes), Hardware(torch.device("cpu"), torch.float32)).chunked == chunked
     same(packed(model(kind, **changes)), separate(model(kind, **changes)))

@@ -22,7 +22,8 @@ from stillroom.pretraining.settings import Packing, PretrainSettings
 
 FULL_RATE, LORA_RATE = 5e-5, 5e-4
 CHECKS, FEWEST_STEPS_BETWEEN_CHECKS = 8, 10
-CPU_MICRO_BATCH, GPU_MICRO_BATCH = 1024, 4096
+CPU_MICRO_BATCH, GPU_MICRO_BATCH = 512, 4096
+WIDEST_PLAIN = 128
 
 
 def micro_batch_tokens(settings: PretrainSettings, hardware: Hardware) -> int:
@@ -43,6 +44,13 @@ class Trainee:
         self.packing = settings.packing if settings.packing == "concatenate" else self.isolated
         self.loss = Loss(model, hardware)
 
+        # For a tied table, a dense gradient of the lookup would be a second table to fill and add in every pass.
+        table, head = model.get_input_embeddings(), model.get_output_embeddings()
+        if team.size == 1 and self.loss.chunked and table.weight is head.weight:
+            table.sparse = True
+        capped = getattr(model.config, "attn_logit_softcapping", None)  # Only the plain form applies that.
+        self._switches = hardware.is_cpu and model.config._attn_implementation == "sdpa" and not capped
+
         if settings.lora:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(settings.seed)
@@ -56,12 +64,16 @@ class Trainee:
         """This process's micro-batches. The caller runs each one's backward pass before it asks for the next."""
         mine = self._mine(pieces, self.packing)
         for number, batch in enumerate(mine, start=1):
+            self._choose_attention(batch)
             with self.team.accumulating(self.shared, last=number == len(mine)):
                 yield self.shared(batch)[0] * self.team.size  # The processes' gradients are averaged.
 
     @torch.no_grad()
     def nats_per_token(self, pieces: list[Piece]) -> float:
-        nats = sum(self.loss(batch)[0].item() for batch in self._mine(pieces, self.isolated))
+        nats = 0.0
+        for batch in self._mine(pieces, self.isolated):
+            self._choose_attention(batch)
+            nats += self.loss(batch)[0].item()
         return self.team.mean(nats) * self.team.size / sum(map(len, pieces))
 
     def fit(self, course: Course, checkpoint: Path) -> History:
@@ -91,6 +103,12 @@ class Trainee:
         if self.settings.lora and self.team.leads:
             merge_adapters(model)
         return model
+
+    def _choose_attention(self, batch: Batch) -> None:
+        """On a CPU and in narrow rows, plain products are several times as fast as the fused kernel's backward pass."""
+        wanted = "eager" if batch.inputs.shape[1] <= WIDEST_PLAIN else "sdpa"
+        if self._switches and self.model.config._attn_implementation != wanted:
+            self.model.set_attn_implementation(wanted)
 
     def _mine(self, pieces: list[Piece], packing: Packing) -> list[Batch]:
         most = micro_batch_tokens(self.settings, self.hardware)

@@ -15,6 +15,7 @@ from stillroom.pretraining.isolation import agree, sample_tokens
 
 # Logits held at once, and those among them turned into float32 at once. On a CPU the latter stay in its cache.
 CPU_CHUNK, CPU_BLOCK, GPU_CHUNK = 1 << 25, 1 << 18, 1 << 28
+ENTRIES = 4096  # Of the vocabulary.
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ class _ChunkedLoss(torch.autograd.Function):
         chunk, block = (CPU_CHUNK, CPU_BLOCK) if hidden.is_cpu else (GPU_CHUNK, GPU_CHUNK)
         chunks, block = max(1, -(-len(hidden) * len(matrix) // chunk)), max(1, block // len(matrix))
         low, nats = matrix.to(hidden.dtype), weights.new_empty(len(weights))
-        to_hidden, to_matrix, to_bias = torch.empty_like(hidden), None, None
+        to_hidden = torch.empty_like(hidden)
+        to_matrix = torch.zeros_like(matrix) if training and ctx.needs_input_grad[1] else None
+        to_bias = torch.zeros_like(matrix[:, 0]) if training and ctx.needs_input_grad[2] else None
 
         parts = (tensor.tensor_split(chunks) for tensor in (hidden, to_hidden, targets, weights, nats))
         for part, to_part, *by_token in zip(*parts, strict=True):
@@ -109,8 +112,11 @@ class _ChunkedLoss(torch.autograd.Function):
                     torch.mul(finish.pull_back(gradient, finished), finish.scale * weight[:, None], out=raw)
             if training:
                 torch.mm(logits, low, out=to_part)
-                to_matrix = _added(to_matrix, logits.T @ part) if ctx.needs_input_grad[1] else None
-                to_bias = _added(to_bias, logits.sum(0)) if ctx.needs_input_grad[2] else None
+            if to_matrix is not None:  # In slices, which spares a second tensor of the matrix's size.
+                for total, columns in zip(to_matrix.split(ENTRIES), logits.split(ENTRIES, 1), strict=True):
+                    total += columns.T @ part
+            if to_bias is not None:
+                to_bias += logits.sum(0)
 
         ctx.gradients = to_hidden, to_matrix, to_bias
         ctx.mark_non_differentiable(nats)
@@ -121,7 +127,3 @@ class _ChunkedLoss(torch.autograd.Function):
     def backward(ctx: Any, incoming: torch.Tensor, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None
         return *(None if part is None else part.mul_(incoming) for part in gradients), None, None, None, None
-
-
-def _added(total: torch.Tensor | None, more: torch.Tensor) -> torch.Tensor:
-    return more.float() if total is None else total.add_(more)
