@@ -57,7 +57,7 @@ def test_a_folder_gives_its_text_files_or_else_its_tables(tmp_path, capsys):
     [
         ({"text": ["soup"], "messages": [3]}, ["soup"]),
         ({"text": ["soup", None], "messages": [None, json.dumps(CHAT)]}, ["soup", CHAT]),
-        ({"messages": [repr(CHAT)]}, [CHAT]),
+        ({"messages": [repr(CHAT).replace("user", " User")]}, [CHAT]),
         ({"messages": ['[{"role": "user", "content": "a\\ud83d"}]']}, [[{"role": "user", "content": "a\ufffd"}]]),
     ],
 )

@@ -81,6 +81,7 @@ def lines(*rows):
             ),
         ),
         ("a.csv", "My quiz\n\nQuestion;A;B;C;Answer Key\nWhich?;soup;rain;goal;c\nAnd?;fog;rice;;A\n;;;;\n"),
+        ("a.csv", "answer,option_3,option_2,option_1,question\nC,goal,rain,soup,Which?\nA,,rice,fog,And?\n"),
         ("a.tsv", 'question\tchoices\tlabel\nWhich?\t["soup","rain","goal"]\t2\nAnd?\t["fog","rice"]\t0\n'),
     ],
 )

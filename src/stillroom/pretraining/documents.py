@@ -136,7 +136,8 @@ def _conversation(cell: str) -> Document | None:
     if not isinstance(messages, list) or not all(isinstance(each, dict) and each.get("role") for each in messages):
         return None
     # A table gives every message every key that any of them has.
-    return [{"content": ""} | {key: value for key, value in each.items() if value is not None} for each in messages]
+    given = ({key: value for key, value in each.items() if value is not None} for each in messages)
+    return [{"content": ""} | each | {"role": name_key(str(each["role"]))} for each in given]
 
 
 def causal(name: str, trust_remote_code: bool) -> Pretrained:

@@ -45,7 +45,9 @@ def read_questions(path: Path, options: TableOptions) -> list[Question]:
         return [(cell or "").strip() for cell in as_text(frame[found])] if found else []
 
     texts, answers, lists = cells("question"), cells("answer", "answerkey", "label"), cells("choices", "options")
-    spread = [cells(name) for name in columns if _CHOICE_COLUMN.fullmatch(name)]
+    spread = [
+        cells(name) for name in sorted(columns, key=lambda name: (len(name), name)) if _CHOICE_COLUMN.fullmatch(name)
+    ]
     if not (texts and answers and (lists or spread)):
         raise StillroomError(f"{path} has the columns {listed(frame.columns)}. {LAYOUT}")
 
