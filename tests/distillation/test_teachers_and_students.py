@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
 import stillroom as sr
-from stillroom.distillation import learning
+from stillroom.distillation.learners import base
 from stillroom.distillation.students.framing import label_tokens
 
 NEW = tiny.table(100, seed=7)
@@ -72,7 +72,7 @@ def test_a_causal_student_reads_its_label_tokens_under_the_heaviest_prompt_and_k
 def test_a_causal_student_starts_from_the_laplace_teachers_adapters_or_from_new_ones(
     toy_settings, teacher, tmp_path, monkeypatch, start
 ):
-    sizes, fit = [], learning.fit_student
+    sizes, fit = [], base.fit_student
 
     def spy(student, *arguments):
         sizes.append(sum(weight.abs().sum().item() for name, weight in student.named_parameters() if "lora_B" in name))
@@ -80,7 +80,7 @@ def test_a_causal_student_starts_from_the_laplace_teachers_adapters_or_from_new_
             raise InterruptedError
         return fit(student, *arguments)
 
-    monkeypatch.setattr(learning, "fit_student", spy)
+    monkeypatch.setattr(base, "fit_student", spy)
     with pytest.raises(InterruptedError):
         sr.distill(tiny.table(60), tmp_path, **toy_settings | {"student": teacher, "lora": {"start": start}})
     assert [size > 0 for size in sizes] == [False, start == "teacher"]
