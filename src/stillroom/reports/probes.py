@@ -32,10 +32,10 @@ def verdict(probes: Sequence[Values]) -> list[str]:
     moved = {"better": "fell", "worse": "rose", "unclear": "did not clearly change,"}[own["change"]]
     headline = f"Bits per byte on held-out text {moved} from {own['base']:.3f} to {own['value']:.3f}."
     advice = "Nothing else was measured. To see what was lost, run stillroom probe with --against."
-    return [headline, *(changes(others) if others else [advice])]
+    return [headline, *(changes(others, "Other measures") if others else [advice])]
 
 
-def changes(probes: Sequence[Values]) -> list[str]:
+def changes(probes: Sequence[Values], subject: str = "Measures") -> list[str]:
     def named(change: str) -> str:
         return "; ".join(
             f"{probe['task']}, {METRICS[probe['metric']]} {shown(probe, 'base')} to {shown(probe, 'value')}"
@@ -44,7 +44,7 @@ def changes(probes: Sequence[Values]) -> list[str]:
         )
 
     counts = [sum(probe["change"] == change for probe in probes) for change in ("worse", "better", "unclear")]
-    summary = "Measures that got worse: {}. Better: {}. With no clear change: {}.".format(*counts)
+    summary = "{} that got worse: {}. Better: {}. With no clear change: {}.".format(subject, *counts)
     return [summary, *(f"{change.capitalize()}: {named(change)}." for change in ("worse", "better") if named(change))]
 
 
