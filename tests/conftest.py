@@ -24,6 +24,12 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def float32(monkeypatch):
+    """For a test whose margin is too fine for a processor that computes in bfloat16."""
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+
+
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
     import tiny

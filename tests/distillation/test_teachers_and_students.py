@@ -90,7 +90,7 @@ def test_labels_that_start_alike_get_distinct_tokens():
     assert label_tokens([[5, 6], [7, 8], [7, 9], [7], [8, 7]]) == [5, 7, 9, 0, 8]
 
 
-def test_a_student_of_votes_is_as_divided_as_the_voters(toy_settings, tmp_path):
+def test_a_student_of_votes_is_as_divided_as_the_voters(toy_settings, tmp_path, float32):
     divided = pl.col("label") == "sport"
     table = tiny.table(400).select("text", votes_yes=pl.when(divided).then(6).otherwise(0), votes_no=4)
     model = sr.distill(

@@ -97,7 +97,7 @@ def test_labels_that_the_teacher_cannot_spell_are_refused():
         dialogue(["food", "好"])
 
 
-def test_opinions_are_the_scores_of_whole_labels(teacher, empty_cache):
+def test_opinions_are_the_scores_of_whole_labels(teacher, empty_cache, float32):
     asker = ensemble(teacher)
     opinions, _ = asker.ask(TEXTS, per_row=3)
     model, labels = AutoModelForCausalLM.from_pretrained(teacher), asker.dialogue.continuations
