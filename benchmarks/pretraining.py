@@ -116,8 +116,8 @@ def one_arm(arguments):
     rate = (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     weights = Pretrained.open(arguments.model).skeleton().num_parameters()
-    share = 6 * weights * rate / max(choose_hardware("cpu").flops() for _ in range(10))
-    print(json.dumps([rate, megabytes, share]))
+    ceiling = max(choose_hardware("cpu").flops() for _ in range(10)) / (6 * weights)  # In tokens a second.
+    print(json.dumps([rate, megabytes, ceiling]))
 
 
 def main():
@@ -137,9 +137,10 @@ def main():
             command = [sys.executable, __file__, arguments.table, arm, "--model", arguments.model, "--here"]
             rounds.append(json.loads(subprocess.check_output(command).splitlines()[-1]))
             print(arm, rounds[-1], file=sys.stderr, flush=True)
+    ceiling = max(figures[2] for rounds in results.values() for figures in rounds)
     for arm, rounds in results.items():
-        rate, megabytes, share = map(statistics.median, zip(*rounds, strict=True))
-        print(f"{arm}: {rate:.0f} tokens a second, {megabytes:,.0f} MB, {share:.0%} of the matrix rate")
+        rate, megabytes, _ = map(statistics.median, zip(*rounds, strict=True))
+        print(f"{arm}: {rate:.0f} tokens a second, {megabytes:,.0f} MB, {rate / ceiling:.0%} of the matrix rate")
     return None
 
 
