@@ -3,10 +3,10 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json, printing
-from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
 from stillroom.core.progress import notice
 from stillroom.inference.settings import EvaluateSettings
+from stillroom.reports.results import check_report_name
 
 
 def evaluate(
@@ -23,8 +23,7 @@ def evaluate(
     Example: stillroom evaluate sentiment test.csv --by country --report test.html
     """
     settings = settings or EvaluateSettings()
-    if settings.report and settings.report.suffix.lower() not in (".html", ".htm"):
-        raise StillroomError(f"--report writes a web page, and got {settings.report}. Give a name that ends in .html.")
+    check_report_name(settings.report)
 
     with interruptible("No file was written or changed."):
         from stillroom.inference.classifier import Engine

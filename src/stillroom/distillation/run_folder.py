@@ -5,13 +5,12 @@ import shutil
 from pathlib import Path
 
 from stillroom.core.errors import StillroomError, writing
-from stillroom.core.files import atomic_file
 from stillroom.distillation.findings import Findings
 from stillroom.inference.folder import GRAPH_FILES, MANIFEST, Manifest
 from stillroom.modeling.training import CHECKPOINTS
 from stillroom.reports.pages import distillation_page, model_card
+from stillroom.reports.results import METRICS, MODEL, REPORT, write_report
 
-MODEL, REPORT, METRICS = "model", "report.html", "metrics.json"
 WEIGHT_FILES = (GRAPH_FILES, "*.safetensors", "config.json", "elastic.json")  # Which of them there are varies.
 COPIES_OF_WEIGHTS = 3  # The graph, the safetensors, and the graph that calibration runs.
 
@@ -54,7 +53,5 @@ def write_card(folder: Path, manifest: Manifest, findings: Findings) -> None:
 
 def write_results(out: Path, source: str, manifest: Manifest, findings: Findings) -> None:
     page = distillation_page(source=Path(source).name, model=vars(manifest), **vars(findings))
-    for name, text in ((REPORT, page), (METRICS, json.dumps(findings.metrics, indent=2, ensure_ascii=False) + "\n")):
-        with atomic_file(out / name) as draft:
-            draft.write_text(text, encoding="utf-8")
+    write_report(out, page, findings.metrics)
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)

@@ -14,6 +14,7 @@ import polars as pl
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
+from stillroom.core.tables.json_lines import mended
 from stillroom.core.tables.names import listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_chunks, source_name
@@ -126,11 +127,8 @@ def _text(text: str) -> str | None:
 
 def _conversation(cell: str) -> Document | None:
     try:
-        messages = (
-            ast.literal_eval(cell) if re.match(r"\[\s*\{\s*'", cell) else json.loads(cell)
-        )  # pandas writes those.
-        halves = json.dumps(messages, ensure_ascii=False).encode("utf-16", "surrogatepass")
-        messages = json.loads(halves.decode("utf-16", "replace"))  # A cut emoji leaves half a pair.
+        parse = ast.literal_eval if re.match(r"\[\s*\{\s*'", cell) else json.loads  # pandas writes Python's form.
+        messages = mended(parse(cell))
     except (ValueError, SyntaxError, TypeError, RecursionError):
         return None if "role" in cell else _text(cell)
     if not isinstance(messages, list) or not all(isinstance(each, dict) and each.get("role") for each in messages):

@@ -1,7 +1,7 @@
 """A course of steps through a model, on one device or several."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -92,10 +92,8 @@ class Trainee:
                 self.team,
             )
 
-    @contextmanager
-    def quickened(self) -> Iterator[None]:
-        with nullcontext() if self.settings.shard else accelerated(self.model, self.hardware.dtype):
-            yield
+    def quickened(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.settings.shard else accelerated(self.model, self.hardware.dtype)
 
     def finished(self) -> Any:
         """The trained model, whole and with its adapters merged. Only the leader's is of use."""

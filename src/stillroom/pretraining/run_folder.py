@@ -12,8 +12,8 @@ from stillroom.core.files import atomic_file, atomic_folder
 from stillroom.core.tables.names import listed
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.training import CHECKPOINTS
+from stillroom.reports.results import METRICS, MODEL, REPORT, write_report
 
-MODEL, REPORT, METRICS = "model", "report.html", "metrics.json"
 STATE, RECIPE = "training.pt", "recipe.json"
 
 
@@ -69,7 +69,5 @@ class RunFolder:
                 shutil.copymode(folder / "config.json", file)  # safetensors lets only the owner read what it writes.
 
     def finish(self, metrics: dict[str, Any], page: str) -> None:
-        for name, text in ((REPORT, page), (METRICS, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")):
-            with atomic_file(self.path / name) as draft:
-                draft.write_text(text, encoding="utf-8")
+        write_report(self.path, page, metrics)
         shutil.rmtree(self.work, ignore_errors=True)

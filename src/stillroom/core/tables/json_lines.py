@@ -63,11 +63,13 @@ def _records(path: Path, encoding: str, name: str) -> Iterator[dict[str, Any]]:
                 raise StillroomError(f"Line {number:,} of {name} is not valid JSON ({cause}). {remedy}") from error
             if not isinstance(record, dict):
                 raise StillroomError(f"Line {number:,} of {name} is not a JSON object. {remedy}")
-            if _SURROGATE.search(line):
-                # A text cut in the middle of an emoji ends in half a pair, which UTF-8 cannot hold.
-                pairs = json.dumps(record, ensure_ascii=False).encode("utf-16", "surrogatepass")
-                record = json.loads(pairs.decode("utf-16", "replace"))
-            yield record
+            yield mended(record) if _SURROGATE.search(line) else record
+
+
+def mended(value: Any) -> Any:
+    """A text cut in the middle of an emoji ends in half a pair, which UTF-8 cannot hold."""
+    pairs = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
+    return json.loads(pairs.decode("utf-16", "replace"))
 
 
 def _widened(shape: Shape, value: Any, depth: int = 0) -> Shape:

@@ -26,6 +26,7 @@ from stillroom.pretraining.probes.retrieval import Retrieval
 from stillroom.pretraining.probes.texts import Texts, sampled
 from stillroom.pretraining.settings import Probes, ProbeSettings
 from stillroom.reports.probes import probe_page
+from stillroom.reports.results import check_report_name
 
 
 def probe(model: str | Path, **settings: Any) -> list[dict[str, Any]]:
@@ -37,8 +38,7 @@ def probe(model: str | Path, **settings: Any) -> list[dict[str, Any]]:
 
 
 def run(model: str, settings: ProbeSettings) -> list[dict[str, Any]]:
-    if settings.report and settings.report.suffix.lower() not in (".html", ".htm"):
-        raise StillroomError(f"--report writes a web page, and got {settings.report}. Give a name that ends in .html.")
+    check_report_name(settings.report)
     for path in (*settings.corpus, *settings.choices):
         if settings.items and settings.items.exists() and path.exists() and settings.items.samefile(path):
             raise StillroomError(f"--items would replace {path}, which is being read. Give it another name.")
