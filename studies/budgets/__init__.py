@@ -1,0 +1,1 @@
+"""What does budget distillation add?"""

@@ -1,0 +1,1 @@
+"""Does the fast gradient change what is generated?"""

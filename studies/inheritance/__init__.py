@@ -1,0 +1,1 @@
+"""Is uncertainty really inherited from the teacher?"""
