@@ -251,3 +251,11 @@ def test_the_triton_kernels_compile_for_a_gpu(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True)
     assert done.stdout.split() == ["True"] * 6, done.stderr
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch", "autograd"])
+def test_a_mass_on_the_edge_of_underflow_leaves_the_gradient_finite(backend):
+    guide, even = guide_for("a"), torch.zeros(1, 1, len(languages.four_tokens()))
+    logits = even.scatter(2, guide.best(logits=even)[..., None], -95.0).requires_grad_()
+
+    assert torch.autograd.grad(guide.log_prob(logits=logits, backend=backend).sum(), logits)[0].isfinite().all()

@@ -1,6 +1,6 @@
 """The plain back end: autograd through the programme on token edges, with no classes and no bundles.
 
-It works in the input's precision, and a pair of states with no mass at all passes no gradient back.
+It works in the input's precision, and a pair of states whose mass underflows passes no gradient back.
 """
 
 import warnings
@@ -58,4 +58,5 @@ def forward(
 
 
 def _log(mass: torch.Tensor) -> torch.Tensor:
-    return mass.where(mass > 0, 1).log().where(mass > 0, IMPOSSIBLE)
+    some = mass >= torch.finfo(mass.dtype).tiny  # Below that, the gradient 1 / mass would overflow.
+    return mass.where(some, 1).log().where(some, IMPOSSIBLE)
