@@ -53,7 +53,7 @@ class Bench:
 
 
 def run_cells(bench: Bench, cells: Sequence[Cell], run: Callable[[Bench, Cell], Result]) -> None:
-    """Several processes may share a study: each passes over the cells that another holds, and at last waits for them."""
+    """Processes may share a study: each passes over the cells that another holds, and at last waits for them."""
     for wait in (False, True):
         for number, cell in enumerate(cells, 1):
             path = bench.file(cell)

@@ -78,7 +78,7 @@ def pseudo_values(statistic: Callable[..., float], *columns: np.ndarray) -> np.n
 
 
 def ratio_interval(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
-    """Fieller's, for the ratio of two paired means `[seeds, items]`. It is unbounded unless the lower differs from 0."""
+    """Fieller's, for the ratio of two paired means `[seeds, items]`. It is unbounded if the lower may be 0."""
     if crossed(below).p >= LEVEL:
         return -np.inf, np.inf
     ratio = above.mean() / below.mean()

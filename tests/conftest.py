@@ -69,6 +69,20 @@ def toy_run(tmp_path_factory, toy_settings):
     return out
 
 
+@pytest.fixture(scope="session")
+def marked_run(tmp_path_factory, encoder):
+    """A run whose labels, texts and columns are full of markup. Its rows are beside it, in marked.csv."""
+    import tiny
+
+    import stillroom as sr
+
+    out = tmp_path_factory.mktemp("marked") / "run"
+    tiny.marked_table(400).write_csv(out.with_name("marked.csv"))
+    training = {"learning_rate": 5e-3, "epochs": 4}
+    sr.distill(out.with_name("marked.csv"), out, text_column=tiny.MARKED_COLUMNS, student=encoder, training=training)
+    return out
+
+
 @pytest.fixture
 def command(capsys):
     """Run the command line, and give its exit status, standard output and standard error."""

@@ -17,6 +17,9 @@ OTHER = ["food", "sport", "bad", "weather", "Answer", ":", "Topic", "About", "Sa
 SPECIAL = ["<pad>", "<unk>", "<s>", "</s>"]
 VOCABULARY = [*SPECIAL, *(word for words in TOPICS.values() for word in words), *FILLER, *STRANGE, *OTHER]
 TEMPLATES = ["Topic ? {text}", "{text} About ?", "Say : {text} ?"]
+MARKUP = '</script><img src=x onerror="window.ran=1">'
+MARKED_LABELS = ["<script>window.ran=1</script>", '"><b id=bold>R&D $x^$', "long" * 20]
+MARKED_COLUMNS = ("<i id=italic>subject", "body")
 CHAT = (
     "{% for m in messages %}<s> {{ m.role }} {{ m.content }} </s> {% endfor %}"
     "{% if add_generation_prompt %}<s> assistant {% endif %}"
@@ -32,6 +35,13 @@ def table(rows, seed=0, labelled=None):
     ]
     shown = [label if labelled is None or row < labelled else None for row, label in enumerate(labels)]
     return pl.DataFrame({"text": texts, "label": shown}, schema={"text": pl.String, "label": pl.String})
+
+
+def marked_table(rows):
+    """Every tenth label is wrong, so that a report quotes some rows."""
+    plain = table(rows).with_columns(pl.col("label").replace(dict(zip(TOPICS, MARKED_LABELS, strict=True))))
+    label = pl.when(pl.int_range(rows) % 10 == 0).then(pl.col("label").shift(-1)).otherwise("label")
+    return plain.select(pl.lit(MARKUP).alias(MARKED_COLUMNS[0]), pl.col("text").alias(MARKED_COLUMNS[1]), label=label)
 
 
 def topic_of(text):

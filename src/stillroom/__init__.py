@@ -7,9 +7,12 @@ for torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from stillroom.core.extras import installed
+
 if TYPE_CHECKING:
     from stillroom.constraints.constraint import Constraint
     from stillroom.core.errors import StillroomError
+    from stillroom.distillation.estimator import DistilledClassifier
     from stillroom.distillation.pipeline import distill
     from stillroom.elastic.config import ElasticConfig
     from stillroom.elastic.model import ElasticSSM
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Classifier",
     "Constraint",
+    "DistilledClassifier",
     "ElasticConfig",
     "ElasticSSM",
     "PackedCollator",
@@ -37,6 +41,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "inference.classifier",
     "Constraint": "constraints.constraint",
+    "DistilledClassifier": "distillation.estimator",
     "ElasticConfig": "elastic.config",
     "ElasticSSM": "elastic.model",
     "PackedCollator": "pretraining.collator",
@@ -52,7 +57,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'stillroom' has no attribute {name!r}")
-    return getattr(import_module(f"stillroom.{_HOMES[name]}"), name)
+    with installed():
+        return getattr(import_module(f"stillroom.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

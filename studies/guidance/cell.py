@@ -1,4 +1,4 @@
-"""Samples under every constraint: at one scale, or in pairs from the two back ends. Arrays are `[patterns, samples]`."""
+"""Samples under each constraint: at one scale, or in pairs from both back ends. Arrays are `[patterns, samples]`."""
 
 import time
 from functools import cache, partial
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import stillroom as sr
+from stillroom.constraints.guide import Guide
 from stillroom.generation.continuous import folder
 from stillroom.generation.continuous.training import train_diffusion
 from stillroom.generation.models import open_sampler
@@ -16,7 +17,7 @@ from stillroom.generation.settings import DiffusionSettings, GenerateSettings
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.pretraining.batches import Piece
 from stillroom.pretraining.probes.reader import Reader
-from studies.guidance.design import MARGIN, PATTERNS
+from studies.guidance.design import PATTERNS
 from studies.runner import Bench, Cell, Result, locked
 from studies.statistics import pairs_needed
 
@@ -25,24 +26,26 @@ PILOT_SEED = 1000
 
 def run(bench: Bench, cell: Cell) -> Result:
     kind, strength = cell.arm.split("-")
+    if kind == "exact":
+        return _pairs(bench, float(strength), cell.seed, 2, "exact")
     if kind == "scale":
-        drawn = _drawn(bench, float(strength), "auto", cell.seed, bench.scale.swept)
+        drawn = _drawn(bench, float(strength), "fused", cell.seed, bench.scale.swept)
         return drawn | {"nats": _nats_a_token(bench, drawn["texts"])}
 
     # One pair in each direction is added, since a pilot with none that differ does not show that none can.
     pilot = bench.shared(f"pilot-{strength}", lambda: _pairs(bench, float(strength), PILOT_SEED, bench.scale.pilot))
     differing, step = int((pilot["fused held"] != pilot["autograd held"]).sum()), len(PATTERNS) * bench.scale.seeds[0]
-    pairs = pairs_needed((differing + 2) / (pilot["fused held"].size + 2), MARGIN, step)
+    pairs = pairs_needed((differing + 2) / (pilot["fused held"].size + 2), bench.scale.margin, step)
     return _pairs(bench, float(strength), cell.seed, pairs // step) | {
         "pilot": np.array([differing, pilot["fused held"].size])
     }
 
 
-def _pairs(bench: Bench, strength: float, seed: int, samples: int) -> Result:
+def _pairs(bench: Bench, strength: float, seed: int, samples: int, other: str = "autograd") -> Result:
     return {
         f"{name} {key}": values
-        for name, backend in (("fused", "auto"), ("autograd", "autograd"))
-        for key, values in _drawn(bench, strength, backend, seed, samples).items()
+        for name in ("fused", other)
+        for key, values in _drawn(bench, strength, name, seed, samples).items()
     }
 
 
@@ -51,7 +54,7 @@ def _drawn(bench: Bench, strength: float, backend: str, seed: int, samples: int)
     drawn, start = [], time.process_time()
     for number, pattern in enumerate(PATTERNS):
         sampler = open_sampler(_denoiser(bench), sr.Constraint.from_regex(pattern), settings)
-        with patch.object(sampler.guide, "log_prob", partial(sampler.guide.log_prob, backend=backend)):
+        with patch.object(sampler.guide, "log_prob", partial(_log_prob, sampler.guide, backend)):
             torch.manual_seed(seed * len(PATTERNS) + number)
             drawn.append(sampler.draw([[]] * samples))
     return {
@@ -59,6 +62,11 @@ def _drawn(bench: Bench, strength: float, backend: str, seed: int, samples: int)
         "texts": np.array([[sample.text for sample in row] for row in drawn]),
         "seconds": np.array(time.process_time() - start),
     }
+
+
+def _log_prob(guide: Guide, backend: str, logits: torch.Tensor) -> torch.Tensor:
+    logits = logits.double() if backend == "exact" else logits
+    return Guide.log_prob(guide, logits=logits, backend="auto" if backend == "fused" else "autograd")
 
 
 @cache

@@ -18,7 +18,6 @@ PATTERNS = (
 TASK, USUAL = "imdb", 2.5
 PAIRED = (USUAL, 0.5)  # At the usual scale nearly every sample may match, which would hide a difference.
 SWEEP = (0.0, 0.25, 0.5, 1.0, USUAL, 5.0, 10.0, 25.0)
-MARGIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,18 +31,20 @@ class Scale:
     """Samples for each constraint, scale and seed."""
     seeds: tuple[int, int] = (5, 3)
     judge: str = "openai-community/gpt2"
+    margin: float = 0.05
 
 
 SCALES = {
     "cpu": Scale(),
     "paper": Scale("large", None, 256, 16, 16, judge="openai-community/gpt2-large"),
-    "smoke": Scale("cpu", 2, 1, 1, 1, (2, 2), "distilbert/distilgpt2"),
+    "smoke": Scale("cpu", 2, 1, 1, 1, (2, 2), "distilbert/distilgpt2", 0.5),
 }
 
 
 def cells(scale: Scale) -> list[Cell]:
     paired = [Cell(TASK, f"paired-{strength}", seed) for strength in PAIRED for seed in range(scale.seeds[0])]
-    return paired + [Cell(TASK, f"scale-{strength}", seed) for strength in SWEEP for seed in range(scale.seeds[1])]
+    others = [f"exact-{USUAL}", *(f"scale-{strength}" for strength in SWEEP)]  # The first has autograd in float64.
+    return paired + [Cell(TASK, arm, seed) for arm in others for seed in range(scale.seeds[1])]
 
 
 def comparisons(scale: Scale) -> list[Comparison]:

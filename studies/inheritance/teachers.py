@@ -44,10 +44,7 @@ def start_from_teacher(bench: Bench, task: str, noise: int, seed: int, learner: 
         labels, tuning = rows.labelled("transfer", noise), rows.labelled("tuning", noise)
         tutor.prepare(labels, tuning, [])
         tutor.fit(labels, tuning, bench.folder / "scratch")
-        frozen = {
-            name for name, weight in tutor.student.named_parameters(remove_duplicate=False) if not weight.requires_grad
-        }
-        return {name: value.cpu().numpy() for name, value in tutor.student.state_dict().items() if name not in frozen}
+        return {name: value.numpy() for name, value in tutor.student.trained_state().items()}
 
     weights = bench.shared(f"{task}.adapters.{noise}.{seed}", fine_tuned)
     learner.student.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()}, strict=False)

@@ -16,9 +16,11 @@ from stillroom.cli.generate import generate
 from stillroom.cli.predict import predict
 from stillroom.cli.pretrain import pretrain
 from stillroom.cli.probe import probe
+from stillroom.cli.serve import serve
 from stillroom.cli.shared import read_config
 from stillroom.cli.train_diffusion import train_diffusion
 from stillroom.core.errors import StillroomError
+from stillroom.core.extras import installed
 
 app = App(
     name="stillroom",
@@ -31,14 +33,10 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-app.command(distill, sort_key=0)
-app.command(predict, sort_key=1)
-app.command(evaluate, sort_key=2)
-app.command(export, sort_key=3)
-app.command(pretrain, sort_key=4)
-app.command(probe, sort_key=5)
-app.command(generate, sort_key=6)
-app.command(train_diffusion, sort_key=7)
+for place, command in enumerate(
+    (distill, predict, evaluate, export, serve, pretrain, probe, generate, train_diffusion)
+):
+    app.command(command, sort_key=place)  # type: ignore[call-overload]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -48,7 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        with installed():
+            app(arguments, exit_on_error=False, print_error=False)
     except StillroomError as error:
         _fail(f"Error: {error}", 2)
     except CycloptsError as error:

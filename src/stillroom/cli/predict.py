@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -27,20 +29,26 @@ def predict(
     refuse_replacing(table, settings.out)
     counts = {"rows": 0, "answered": 0, "unsure": 0, "unfamiliar": 0, "empty": 0}
 
-    with interruptible("No file was written or changed."):
+    with interruptible("No file was left half written."), ExitStack() as files:
+        from stillroom.core.tables.reading import is_folder
         from stillroom.core.tables.writing import table_writer
         from stillroom.inference.classifier import Engine
         from stillroom.inference.folder import locate
+        from stillroom.inference.partitions import predict_folder
         from stillroom.inference.streaming import predict_table
 
         engine = Engine(locate(model), settings.budget)
-        chunks = predict_table(engine, table, settings)
-        with table_writer(settings.out, print_json=json) as write:
-            for chunk in chunks:
+        if settings.out and to_file and is_folder(table) and not settings.out.suffix:
+            chunks, write = predict_folder(engine, Path(table).expanduser(), settings.out.expanduser(), settings), None
+        else:
+            chunks = predict_table(engine, table, settings)
+            write = files.enter_context(table_writer(settings.out, print_json=json))
+        for chunk in chunks:
+            if write:
                 write(chunk)
-                counts["rows"] += len(chunk)
-                for reason in chunk[f"{settings.prefix}reason"]:
-                    counts[reason or "answered"] += 1
+            counts["rows"] += len(chunk)
+            for reason, count in chunk[f"{settings.prefix}reason"].value_counts(name="rows").rows():
+                counts[reason or "answered"] += count
 
     aside = ", ".join(f"{counts[why]:,} {why}" for why in ("unsure", "unfamiliar", "empty") if counts[why])
     summary = f"Answered {counts['answered']:,} of {counted(counts['rows'], 'row')}"

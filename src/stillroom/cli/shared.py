@@ -16,7 +16,11 @@ from stillroom.core.errors import StillroomError, writing
 from stillroom.core.progress import notice
 
 Table = Annotated[
-    str, Parameter(allow_leading_hyphen=True, help="CSV, TSV, JSON Lines, Parquet, XLSX or .txt; - is standard input.")
+    str,
+    Parameter(
+        allow_leading_hyphen=True,
+        help="CSV, TSV, JSON Lines, XLSX, .txt, Parquet or a folder of it; - is standard input.",
+    ),
 ]
 Model = Annotated[str, Parameter(help="A model folder, a run folder or a Hugging Face Hub id.")]
 Config = Annotated[Path | None, Parameter(help="A TOML file of settings, named as the flags are. Flags override it.")]
@@ -39,6 +43,8 @@ def read_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollecti
 def refuse_replacing(table: str, out: Path | None) -> None:
     if out and out.exists() and Path(table).exists() and out.samefile(table):
         raise StillroomError(f"--out would replace {table}, the table that is being read. Give it another name.")
+    if out and table != "-" and str(out) != "-" and Path(table).resolve() in out.resolve().parents:
+        raise StillroomError(f"--out is inside {table}, and would become part of that table. Put it elsewhere.")
 
 
 def print_json(results: Any) -> None:

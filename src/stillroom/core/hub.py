@@ -1,5 +1,6 @@
 """Models by name: a local folder, or an id on the Hugging Face Hub."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,11 +28,24 @@ def loading(name: str) -> Iterator[None]:
         raise StillroomError(f'Cannot load the model "{name}": {cause}. {remedy}') from error
 
 
+def folder(model: str | Path, needed: list[str]) -> Path:
+    """A path as it is. Of a Hub id, the files that match `needed` are downloaded, or found in the cache."""
+    path = Path(model).expanduser()
+    if not (isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model)) or path.parent.exists():
+        return path
+    from huggingface_hub import snapshot_download
+
+    try:
+        with loading(model):
+            return Path(snapshot_download(model, allow_patterns=needed))
+    except StillroomError as error:
+        raise StillroomError(f"There is no folder {model}, so it was looked for on the Hub. {error}") from error
+
+
 def revision(name: str) -> str:
     """Something that changes when the weights behind `name` do. The model's configuration must have been loaded."""
-    folder = Path(name)
-    if folder.is_dir():
-        files = sorted(file for file in folder.iterdir() if file.is_file())
+    if Path(name).is_dir():
+        files = sorted(file for file in Path(name).iterdir() if file.is_file())
         return fingerprint([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 
     from huggingface_hub import try_to_load_from_cache

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stillroom.core import cluster
 from stillroom.core.files import atomic_folder
 from stillroom.core.progress import warn
 from stillroom.core.settings import build
@@ -35,6 +36,8 @@ def run(table: Source, out: Path, settings: DistillSettings) -> Findings:
     rows = read_rows(table, settings)
     learner = choose_learner(rows, settings)
     syllabus, reason = plan_teaching(learner)
+    if settings.ray and syllabus:
+        cluster.connect()  # A missing package or a wrong address is then found before the long work.
     run_folder.claim_run_folder(out, sum(weight.nbytes for weight in learner.student.parameters()))
 
     for path in filled_sheets(rows, out):

@@ -122,6 +122,8 @@ class DistillSettings(CheckedWithTable):
     """Decides each row's role and the order of training."""
     device: str = "auto"
     """Where the teacher and the training run: auto, cpu, cuda, cuda:1, mps."""
+    ray: bool = False
+    """Spread the teacher's answering over the Ray cluster in RAY_ADDRESS, or over a local one."""
     trust_remote_code: bool = False
     """Allow a model to run code of its own."""
     prompts: PromptSettings = field(default_factory=PromptSettings)
@@ -139,13 +141,24 @@ class DistillSettings(CheckedWithTable):
         if self.student != ELASTIC and self.elastic != ElasticSettings():
             raise StillroomError(f"The elastic settings do nothing for {self.student}. Add --student elastic.")
 
+        if self.ray and self.endpoint:
+            raise StillroomError(
+                "The server at --endpoint does the teacher's work. Drop --ray, and raise --remote.concurrency."
+            )
+
         voting = self.teacher == "votes" or bool(self.votes)
         for flag, given, fits in (
             ("--endpoint", self.endpoint, self.teacher in ("auto", "prompts") and not voting),
             ("--votes", self.votes, self.teacher in ("auto", "votes")),
+            ("--ray", self.ray, self.teacher != "labels" and not voting),
             ("--transfer", self.transfer, self.teacher != "labels" and not voting),
             ("--perturbations", self.perturbations, self.teacher != "labels" and not voting),
         ):
             if given and not fits:
                 teacher = "votes" if self.teacher == "auto" else self.teacher
                 raise StillroomError(f"The {teacher} teacher cannot use {flag}. Drop it, or choose another --teacher.")
+
+    @property
+    def ray_device(self) -> str | None:
+        """A worker sees only its own GPU, so a number after the name means nothing there."""
+        return self.device.partition(":")[0] if self.ray else None

@@ -67,7 +67,7 @@ def plan_prompts(rows: Rows, settings: DistillSettings, hardware: Hardware) -> P
         per_row = min(wanted or ENDPOINT_PROMPTS, len(prompts))
     else:
         model = Pretrained.open(settings.teacher_model or PROMPTED_MODEL, settings.trust_remote_code)
-        teacher = PromptTeacher(model, hardware, rows.labels.names, prompts, rows.examples)
+        teacher = PromptTeacher(model, hardware, rows.labels.names, prompts, rows.examples, settings.ray_device)
         cost = teacher.flops_per_answer(rows.texts[:200])
         answers, fewest = _budget(hardware) / cost, min(wanted or FEWEST_PROMPTS, len(prompts))
         count = settings.teacher_rows or int(np.clip(answers / fewest, *DEFAULT_ROWS))

@@ -124,7 +124,17 @@ def _from_laplace(learner: Learner, syllabus: LaplaceSyllabus, scratch: Path) ->
     tutor.fit(training, tuning, scratch)
 
     model, answers = Logits(tutor.student), scratch / "laplace.sqlite"
-    teacher = LaplaceTeacher(model, tutor.hardware, tutor.tokens, tutor.student.pad_id, training.texts, seed, answers)
+    on_ray = (tutor.replica(), device) if (device := learner.settings.ray_device) else None
+    teacher = LaplaceTeacher(
+        model,
+        tutor.hardware,
+        tutor.tokens,
+        tutor.student.pad_id,
+        training.texts,
+        seed,
+        answers,
+        on_ray,
+    )
     teacher.narrow(tuning.texts[:NARROWING_ROWS], rows.truth[roles.tuning[:NARROWING_ROWS]])
     notice(f"Held-out labels scale its posterior's width by {teacher.width:.2g}.")
 

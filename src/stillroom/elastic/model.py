@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from stillroom.core import hub
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
 from stillroom.elastic.config import ElasticConfig, Objective
@@ -140,7 +141,8 @@ class ElasticSSM(nn.Module):
 
     @classmethod
     def from_pretrained(cls, folder: str | Path) -> "ElasticSSM":
-        folder = Path(folder).expanduser()
+        """Open a folder that `save_pretrained` wrote, or such a folder's Hugging Face Hub id."""
+        folder = hub.folder(folder, [CONFIG, WEIGHTS])
         try:
             fields = json.loads((folder / CONFIG).read_bytes())
             if fields.pop("format") > FORMAT:

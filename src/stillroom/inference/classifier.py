@@ -1,6 +1,5 @@
 """A distilled model, ready to predict."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 import polars as pl
 from tokenizers import Tokenizer
 
-from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
+from stillroom.core.tables.frames import as_polars, is_frame, text_table
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tokens import token_limit, tokenize
@@ -44,7 +43,7 @@ class Engine:
     """The files of a model folder, loaded. `Classifier` is its public face."""
 
     def __init__(self, folder: Path, budget: int | str | None = None) -> None:
-        self.manifest = Manifest.load(folder).at(budget)
+        self.folder, self.manifest = folder, Manifest.load(folder).at(budget)
         self.offer = self.manifest.offers.get(self.manifest.budget or "")
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self.runtime, *self.reruns = (
@@ -151,22 +150,12 @@ class Classifier:
         return scores
 
     def _strings(self, texts: Any) -> list[str]:
-        if hasattr(texts, "columns"):
-            if not len(texts):
-                return []
-            frame = read_table(texts, TableOptions())
-            remembered = self._engine.manifest.text_columns
-            return joined_texts(frame, choose_text_columns(frame, TableOptions(), "the data frame", remembered))
-
-        cells = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | dict) else [texts]
-        for cell in cells:
-            if not isinstance(cell, str) and str(cell) not in ("None", "nan", "<NA>"):
-                raise StillroomError(
-                    f"Expected texts, and got the {type(cell).__name__} {str(cell)[:40]}."
-                    " Give a string, a list of strings or a data frame."
-                )
-        strings = pl.Series("text", [str(cell) if isinstance(cell, str) else None for cell in cells], dtype=pl.String)
-        return joined_texts(strings.to_frame(), ["text"])
+        if not is_frame(texts):
+            return joined_texts(text_table(texts), ["text"])
+        if (frame := as_polars(texts)).is_empty():
+            return []
+        frame, remembered = read_table(frame, TableOptions()), self._engine.manifest.text_columns
+        return joined_texts(frame, choose_text_columns(frame, TableOptions(), "the data frame", remembered))
 
 
 def _numbers(name: str, values: np.ndarray) -> pl.Series:

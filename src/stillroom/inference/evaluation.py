@@ -1,6 +1,7 @@
 """A model measured on a labelled table."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -67,7 +68,7 @@ def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) ->
         if not len(strange := strange[np.isfinite(strange)]):
             raise StillroomError(f"{strangers.name} has only empty texts. Give --unfamiliar a table with some.")
         figures["novelty_auroc"], figures["intervals"]["novelty_auroc"] = auroc(novelty, strange)
-    return Evaluation(opened.name, figures, scored, _verdict(figures, engine.manifest.certificate.max_error))
+    return Evaluation(Path(opened.name).name, figures, scored, _verdict(figures, engine.manifest.certificate.max_error))
 
 
 class _Groups:

@@ -1,13 +1,15 @@
 """The model folder: where it is, and what `stillroom.json` says. It holds no row of anyone's data."""
 
 import json
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from stillroom.core import hub
-from stillroom.core.errors import StillroomError
+from stillroom.core.errors import StillroomError, writing
 from stillroom.core.hashing import file_digest
 from stillroom.core.labels import Label, LabelSet
 from stillroom.inference.abstention import Certificate, Rule
@@ -15,6 +17,7 @@ from stillroom.inference.abstention import Certificate, Rule
 FORMAT = 1
 MANIFEST, GRAPH, TOKENIZER = "stillroom.json", "model.onnx", "tokenizer.json"
 GRAPH_FILES = "model*.onnx*"  # With their external data, and an elastic model's smaller budgets.
+FILES = (MANIFEST, TOKENIZER, GRAPH_FILES)  # All that predicting reads.
 AUTO = "auto"
 
 
@@ -127,20 +130,23 @@ def damaged(folder: Path, file: str) -> StillroomError:
     return StillroomError(f"{folder / file} {state}. Copy the model folder again, or run `stillroom distill` again.")
 
 
+def model_files(folder: Path) -> dict[str, bytes]:
+    """A model in a form that can go to another process or machine."""
+    return {file.name: file.read_bytes() for pattern in FILES for file in folder.glob(pattern)}
+
+
+@contextmanager
+def unpacked(files: dict[str, bytes]) -> Iterator[Path]:
+    with TemporaryDirectory(prefix="stillroom-", ignore_cleanup_errors=True) as folder:
+        with writing(folder):
+            for name, content in files.items():
+                Path(folder, name).write_bytes(content)
+        yield Path(folder)
+
+
 def locate(model: str | Path) -> Path:
     """The model folder that a model folder, a run folder or a Hub id stands for."""
-    path = Path(model).expanduser()
-    looks_like_id = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model)
-    if looks_like_id and not path.parent.exists():
-        from huggingface_hub import snapshot_download
-
-        needed = [f"{place}{file}" for place in ("", "model/") for file in (MANIFEST, TOKENIZER, GRAPH_FILES)]
-        try:
-            with hub.loading(str(model)):
-                path = Path(snapshot_download(str(model), allow_patterns=needed))
-        except StillroomError as error:
-            raise StillroomError(f"There is no folder {model}, so it was looked for on the Hub. {error}") from error
-
+    path = hub.folder(model, [f"{place}{file}" for place in ("", "model/") for file in FILES])
     for folder in (path, path / "model"):
         if (folder / MANIFEST).is_file():
             return folder

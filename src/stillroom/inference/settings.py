@@ -1,32 +1,72 @@
-"""The settings of `predict` and `evaluate`: the only home of their defaults and their help."""
+"""The settings of `predict`, `evaluate` and `serve`: the only home of their defaults and their help."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from cyclopts import Parameter
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.settings import Checked, above, within
 from stillroom.core.tables.options import TableOptions
+
+KEY_VARIABLE = "STILLROOM_API_KEY"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings(TableOptions):
+class ModelSettings:
     budget: str | None = None
     """For an elastic model: how many channels to run, or auto to run few and rerun the unsure rows with all."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(ModelSettings):
+class PredictSettings(ModelSettings, TableOptions):
     out: Path | None = None
-    """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output."""
+    """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output.
+    For a folder of Parquet files, a name with no suffix is a folder too, and a stopped run goes on."""
     probabilities: bool = False
     """Add a column p_<label> for each label."""
     prefix: str = ""
     """Put this before the name of each added column."""
+    ray: bool = False
+    """Spread the work over the Ray cluster in RAY_ADDRESS, or over a local one."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(ModelSettings):
+class EvaluateSettings(ModelSettings, TableOptions):
     unfamiliar: Path | None = None
     """A table of texts that do not belong to the task, to measure how well novelty tells them apart."""
     by: str | None = None
     """Give the figures for each value of this column too."""
     report: Path | None = None
     """Write the figures and plots to this HTML page."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeSettings(ModelSettings, Checked):
+    host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs an API key, or --no-auth."""
+    port: int = within(-1, 65_536, 8000)
+    """0 takes any free one."""
+    api_key: Annotated[str | None, Parameter(env_var=KEY_VARIABLE)] = field(default=None, repr=False)
+    """What requests must send as Authorization: Bearer KEY. Other users of a machine can see a flag, so prefer the
+    variable."""
+    no_auth: bool = False
+    """Listen beyond loopback with no key, as behind a gateway that has its own."""
+    max_texts: int = above(0, 256)
+    """The most texts in a request."""
+    max_bytes: int = above(0, 1_000_000)
+    """The largest body of a request."""
+    max_waiting: int = above(0, 1024)
+    """The most texts that may await their answer. Past it, requests get 503."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.api_key is not None:
+            object.__setattr__(self, "api_key", key := self.api_key.strip())
+            if not (key and key.isascii() and key.isprintable()):
+                raise StillroomError(
+                    "The API key is empty, or has more than plain ASCII. Give one that a header holds."
+                )
+            if self.no_auth:
+                raise StillroomError(f"--no-auth contradicts the API key. Drop it, or --api-key and {KEY_VARIABLE}.")

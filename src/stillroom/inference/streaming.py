@@ -1,17 +1,21 @@
 """A model over a table, a chunk at a time, in memory that does not grow with the table."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import polars as pl
 
+from stillroom.core.cluster import Workers
 from stillroom.core.progress import progress
 from stillroom.core.tables.columns import choose_text_columns, joined_texts, refuse_clashes
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_chunks, source_name
 from stillroom.inference.classifier import CHUNK_ROWS, Engine, Scores
 from stillroom.inference.drift import DriftWatch
+from stillroom.inference.folder import model_files, unpacked
 from stillroom.inference.settings import PredictSettings
 
 
@@ -31,11 +35,23 @@ class OpenTable:
         first = next(chunks)
         return cls(name, first, chunks, choose_text_columns(first, options, name, remembered))
 
-    def scored(self, engine: Engine, watch_drift: bool = True) -> Iterator[tuple[pl.DataFrame, Scores]]:
-        watch, cut = DriftWatch(engine.manifest.novelty_rows), 0
-        with progress("Predicting", None) as advance:
+    def scored(
+        self, engine: Engine, watch_drift: bool = True, ray: bool = False
+    ) -> Iterator[tuple[pl.DataFrame, Scores]]:
+        watch, cut, sent = DriftWatch(engine.manifest.novelty_rows), 0, deque[pl.DataFrame]()
+
+        def texts() -> Iterator[list[str]]:
             for chunk in chain([self.first], self.rest):
-                scores, more = engine.score(joined_texts(chunk, self.text_columns))
+                sent.append(chunk)
+                yield joined_texts(chunk, self.text_columns)
+
+        if ray:
+            scoring = Workers(partial(_scorer, model_files(engine.folder), engine.manifest.budget)).map(texts())
+        else:
+            scoring = map(engine.score, texts())
+        with progress("Predicting", None) as advance:
+            for scores, more in scoring:
+                chunk = sent.popleft()
                 cut += more
                 watch.add(scores.novelty)
                 advance(len(chunk))
@@ -53,4 +69,9 @@ def predict_table(engine: Engine, table: Source, settings: PredictSettings) -> I
 
     opened = OpenTable.open(table, settings, engine)
     refuse_clashes(opened.first, added(engine.score([])[0]).columns, settings.prefix, opened.name, "predict")
-    return (chunk.hstack(added(scores)) for chunk, scores in opened.scored(engine))
+    return (chunk.hstack(added(scores)) for chunk, scores in opened.scored(engine, ray=settings.ray))
+
+
+def _scorer(files: dict[str, bytes], budget: str | None) -> Callable[[list[str]], tuple[Scores, int]]:
+    with unpacked(files) as folder:
+        return Engine(folder, budget).score

@@ -1,8 +1,10 @@
 """A pretrained model whose configuration and tokenizer are at hand, and whose weights load only when needed."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -33,6 +35,11 @@ class Pretrained:
         if not tokenizer.is_fast:
             raise StillroomError(f"{name} has no tokenizer.json form of its tokenizer. Choose a model that has one.")
         return cls(name, config, tokenizer, trust_remote_code)
+
+    def opener(self) -> Callable[[], "Pretrained"]:
+        """Opens this model again, in a process with another working folder or on another machine."""
+        name = str(Path(self.name).resolve()) if Path(self.name).is_dir() else self.name
+        return partial(Pretrained.open, name, self.trust_remote_code)
 
     @property
     def kind(self) -> str:

@@ -1,9 +1,7 @@
-"""The reports and the model card, from their templates. HTML escapes every value."""
+"""The reports and the model card, from their templates."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from stillroom.core.metrics import Scored
 from stillroom.reports.plots import (
@@ -14,6 +12,7 @@ from stillroom.reports.plots import (
     reliability_plot,
     risk_plot,
 )
+from stillroom.reports.rendering import render
 
 Values = Mapping[str, Any]
 
@@ -44,16 +43,3 @@ def _plots(
         "confusion": confusion_plot(scored["student"], labels, truth),
         "classes_drawn": MOST_CLASSES_DRAWN if len(labels) > MOST_CLASSES_DRAWN else None,
     }
-
-
-def render(template: str, **context: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("stillroom.reports"),
-        autoescape=select_autoescape(["html"]),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["shown"] = lambda value, form: "–" if value is None else format(value, form)
-    return environment.get_template(template).render(**context)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stillroom.reports.pages import Values, render
+from stillroom.reports.pages import Values
 from stillroom.reports.plots import change_plot, loss_plot
+from stillroom.reports.rendering import render
 
 METRICS = {"bits_per_byte": "bits per byte", "acc": "accuracy", "acc_norm": "normalised accuracy", "recall": "recall"}
 

@@ -11,13 +11,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.extras import installed
 from stillroom.core.progress import duration, notice
 from stillroom.teachers.replies import Reply, Step
 
-try:
+with installed():
     import openai
-except ImportError:
-    raise StillroomError("--endpoint needs the openai package. Run: pip install 'stillroom[endpoint]'") from None
 
 KEY = "OPENAI_API_KEY"
 ATTEMPTS, ATTEMPTS_AT_FIRST_CONTACT = 12, 3

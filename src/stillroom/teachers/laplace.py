@@ -5,8 +5,9 @@ second member for nothing.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,12 @@ from scipy.special import log_softmax
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from stillroom.core.batching import length_batches, padded
+from stillroom.core.cluster import Workers
 from stillroom.core.hashing import fingerprint
 from stillroom.core.metrics import Scored
 from stillroom.core.progress import progress
 from stillroom.modeling.acceleration import accelerated
-from stillroom.modeling.devices import Hardware
+from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.teachers import cache
 from stillroom.teachers.curvature import Block, fit_posterior
 from stillroom.teachers.opinions import Opinions
@@ -28,14 +30,18 @@ DRAWS = 8
 CURVATURE_ROWS = 3000
 WIDTHS = 2 ** -np.arange(0, 12.1, 0.5)
 TOLERATED_LOSS = 1.05
+PART = 32  # Batches for one worker.
 
 Tokens = Sequence[Sequence[int]]
+Part = list[tuple[np.ndarray, np.ndarray]]  # Each batch's token ids and mask.
+Answered = tuple[np.ndarray, float]  # A batch's logits and their shifts, and the seconds that a row took.
 
 
 class LaplaceTeacher:
     """`model(input_ids, attention_mask)` gives logits, and was trained on the rows `training`, in a random order.
 
     It runs in float32 on any hardware. Its answers fit only these weights, so they are kept in a file of the run's own.
+    With `on_ray`, Ray's workers give them: it builds a copy of the model, and names the device for that.
     """
 
     def __init__(
@@ -47,9 +53,10 @@ class LaplaceTeacher:
         training: Sequence[str],
         seed: int,
         answers: Path,
+        on_ray: tuple[Callable[[], torch.nn.Module], str] | None = None,
     ) -> None:
         self.model, self.hardware, self.tokenize, self.pad_id = model.eval(), hardware, tokenize, pad_id
-        self.training, self.seed, self.answers = training, seed, answers
+        self.training, self.seed, self.answers, self.on_ray = training, seed, answers, on_ray
         trained = [weight.detach().cpu().numpy() for weight in model.parameters() if weight.requires_grad]
         self.identity = fingerprint(seed, *trained)
         self.width = 1.0
@@ -57,9 +64,9 @@ class LaplaceTeacher:
     @cached_property
     def draws(self) -> dict[str, torch.Tensor]:
         sample = self.tokenize(self.training[:CURVATURE_ROWS])
-        batches = (batch for _, batch in self._batches(sample, self.hardware.batch_tokens, "Measuring the curvature"))
-        posterior = fit_posterior(self.model, batches, len(sample) / len(self.training), self.seed)
-        return {name: steps.to(self.hardware.device) for name, steps in draw(self.model, posterior, self.seed).items()}
+        with accelerated(self.model, torch.float32):
+            posterior = fit_posterior(self.model, self._measured(sample), len(sample) / len(self.training), self.seed)
+        return draw(self.model, posterior, self.seed)
 
     def narrow(self, texts: Sequence[str], truth: np.ndarray) -> None:
         """Keep the draws as wide as held-out labels allow: their likelihood may fall only a little below its best.
@@ -88,21 +95,46 @@ class LaplaceTeacher:
         return centre, shifts, float(np.mean(seconds))
 
     def _answer(self, tokens: Tokens, keys: list[str]) -> None:
-        with accelerated(self.model, torch.float32):
-            draws = self.draws
-            for rows, batch in self._batches(tokens, self.hardware.batch_tokens // 4, "Asking the teacher"):
-                start = time.perf_counter()
-                logits, shifts = linearised(self.model, draws, batch)
-                answers = torch.cat([logits[:, None], shifts], 1).cpu().numpy()
-                each = (time.perf_counter() - start) / len(rows)
-                cache.remember([keys[row] for row in rows], answers, each, self.answers)
+        batches = length_batches([len(row) for row in tokens], self.hardware.batch_tokens // 4)
+        parts = [batches[start : start + PART] for start in range(0, len(batches), PART)]
+        work = ([padded([tokens[row] for row in rows], self.pad_id) for rows in part] for part in parts)
 
-    def _batches(self, tokens: Tokens, size: int, title: str) -> Iterator[tuple[np.ndarray, tuple[torch.Tensor, ...]]]:
-        with progress(title, sum(map(len, tokens))) as advance:
-            for rows in length_batches([len(row) for row in tokens], size):
+        answered = chain.from_iterable(self._push(work))
+        with progress("Asking the teacher", sum(map(len, tokens))) as advance:
+            for rows, (answers, each) in zip(batches, answered, strict=True):
+                cache.remember([keys[row] for row in rows], answers, each, self.answers)
+                advance(sum(len(tokens[row]) for row in rows))
+
+    @cached_property
+    def _push(self) -> Callable[[Iterable[Part]], Iterator[list[Answered]]]:
+        draws = self.draws
+        if self.on_ray is None:
+            return partial(map, partial(_pushed, self.model, draws, self.hardware.device))
+        replica, device = self.on_ray
+
+        def on_a_worker() -> Callable[[Part], list[Answered]]:
+            place = choose_hardware(device).device
+            return partial(_pushed, replica().to(place), draws, place)
+
+        return Workers(on_a_worker, gpus=device != "cpu").map
+
+    def _measured(self, tokens: Tokens) -> Iterator[tuple[torch.Tensor, ...]]:
+        with progress("Measuring the curvature", sum(map(len, tokens))) as advance:
+            for rows in length_batches([len(row) for row in tokens], self.hardware.batch_tokens):
                 ids, mask = padded([tokens[row] for row in rows], self.pad_id)
-                yield rows, tuple(torch.as_tensor(part, device=self.hardware.device) for part in (ids, mask))
+                yield tuple(torch.as_tensor(part, device=self.hardware.device) for part in (ids, mask))
                 advance(mask.sum())
+
+
+def _pushed(model: torch.nn.Module, draws: dict[str, torch.Tensor], device: torch.device, part: Part) -> list[Answered]:
+    steps, answered = {name: step.to(device) for name, step in draws.items()}, []
+    with accelerated(model, torch.float32):
+        for arrays in part:
+            start = time.perf_counter()
+            logits, shifts = linearised(model, steps, tuple(torch.as_tensor(one, device=device) for one in arrays))
+            answers = torch.cat([logits[:, None], shifts], 1).cpu().numpy()
+            answered.append((answers, (time.perf_counter() - start) / len(answers)))
+    return answered
 
 
 def _members(centre: np.ndarray, shifts: np.ndarray) -> Opinions:

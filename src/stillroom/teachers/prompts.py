@@ -1,20 +1,22 @@
 """The prompt ensemble (BayesPE): one local language model, asked the same thing in several ways."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import compress
 
 import numpy as np
 from scipy.special import log_softmax
 
 from stillroom.core import hub
+from stillroom.core.cluster import Workers
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, progress
 from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.continuations import ContinuationScorer, shared_length
-from stillroom.modeling.devices import Hardware
+from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.teachers import cache
 from stillroom.teachers.dialogue import Dialogue
@@ -22,6 +24,10 @@ from stillroom.teachers.opinions import Opinions, choose_members
 from stillroom.teachers.wording import Prompt
 
 TEXT_TOKENS = 256
+PART = 512  # Questions for one worker. One process takes the same parts, so that its batches and answers are the same.
+
+Contexts = Sequence[Sequence[int]]
+Answered = tuple[np.ndarray, np.ndarray, float]  # Places in a part, their scores, and the seconds that each took.
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,9 @@ class PromptTeacher:
         names: Sequence[str],
         prompts: Sequence[Prompt],
         examples: Sequence[tuple[str, str]] = (),
+        ray_device: str | None = None,
     ) -> None:
+        """With a `ray_device`, such as "auto", the model runs there on Ray's workers, and is never loaded here."""
         if model.kind == "encoder":
             raise StillroomError(
                 f"{model.name} is an encoder, so it cannot answer prompts. Give --teacher-model a causal or"
@@ -51,7 +59,7 @@ class PromptTeacher:
         self.dialogue = Dialogue(model, names, examples, TEXT_TOKENS)
         self.room = self.dialogue.room(prompts)
         self.identity = fingerprint(hub.revision(model.name), self.dialogue.continuations)
-        self._scorer: ContinuationScorer | None = None
+        self.ray_device = ray_device
 
     def ask(self, texts: Sequence[str], per_row: int) -> tuple[Opinions, float]:
         """Put `per_row` of the prompts to each text. Also gives the seconds a row took, when it was first asked."""
@@ -104,26 +112,50 @@ class PromptTeacher:
         return every
 
     def _answer(self, missing: list[tuple[int, int, list[int], str]], scores: np.ndarray, seconds: np.ndarray) -> None:
-        if self._scorer is None:
-            model = self.model.load(self.hardware.dtype).to(self.hardware.device).requires_grad_(False)
-            accelerate(model, self.hardware.dtype)
-            self._scorer = ContinuationScorer(model, self.dialogue.continuations, self.hardware.batch_tokens)
-
         # A causal model goes a prompt at a time, to share its prefix. An encoder can share nothing, so all the
         # prompts mix, which makes fuller batches.
         groups = [missing]
         if self.model.kind == "causal":
             groups = [[entry for entry in missing if entry[0] == member] for member in range(len(self.prompts))]
+        ordered = (sorted(group, key=lambda entry: len(entry[2])) for group in groups)
+        parts = [group[start : start + PART] for group in ordered for start in range(0, len(group), PART)]
 
         with progress("Asking the teacher", sum(len(entry[2]) for entry in missing)) as advance:
-            for group in filter(None, groups):
-                start = time.perf_counter()
-                for batch, answers in self._scorer.batches([entry[2] for entry in group]):
-                    if not np.isfinite(answers).all():
-                        raise StillroomError(f"{self.model.name} gave scores that are not numbers. Try --device cpu.")
-                    members, rows, contexts, keys = zip(*(group[index] for index in batch), strict=True)
-                    each = (time.perf_counter() - start) / len(batch)
+            for part, batches in zip(parts, self._score([entry[2] for entry in part] for part in parts), strict=True):
+                for batch, answers, each in batches:
+                    members, rows, contexts, keys = zip(*(part[index] for index in batch), strict=True)
                     cache.remember(keys, answers, each)
                     scores[rows, members], seconds[rows, members] = answers, each
                     advance(sum(map(len, contexts)))
-                    start = time.perf_counter()
+
+    @cached_property
+    def _score(self) -> Callable[[Iterable[Contexts]], Iterator[Iterable[Answered]]]:
+        model, continuations, device = self.model, self.dialogue.continuations, self.ray_device
+        if device is None:
+            return partial(map, _scorer(model, continuations, self.hardware))
+
+        opened = model.opener()
+
+        def on_a_worker() -> Callable[[Contexts], list[Answered]]:
+            score = _scorer(opened(), continuations, choose_hardware(device))
+            return lambda contexts: list(score(contexts))
+
+        return Workers(on_a_worker, gpus=device != "cpu").map
+
+
+def _scorer(
+    source: Pretrained, continuations: Contexts, hardware: Hardware
+) -> Callable[[Contexts], Iterator[Answered]]:
+    model = source.load(hardware.dtype).to(hardware.device).requires_grad_(False)
+    accelerate(model, hardware.dtype)
+    scorer = ContinuationScorer(model, continuations, hardware.batch_tokens)
+
+    def score(contexts: Contexts) -> Iterator[Answered]:
+        start = time.perf_counter()
+        for batch, answers in scorer.batches(contexts):
+            if not np.isfinite(answers).all():
+                raise StillroomError(f"{source.name} gave scores that are not numbers. Try --device cpu.")
+            yield batch, answers, (time.perf_counter() - start) / len(batch)
+            start = time.perf_counter()
+
+    return score

@@ -1,6 +1,7 @@
 """Cells of any type as text, for the places that hold only text."""
 
 import json
+from collections.abc import Iterable
 
 import polars as pl
 
@@ -13,6 +14,11 @@ def as_text(column: pl.Series) -> pl.Series:
     if dtype.is_nested() or dtype in (pl.Binary, pl.Duration, pl.Object):
         return pl.Series(column.name, [_spelled(cell) for cell in column.to_list()], dtype=pl.String)
     return column.cast(pl.String)
+
+
+def joined(cells: Iterable[str | None]) -> str:
+    """A row's text columns as the one text that a model reads."""
+    return "\n".join(text for cell in cells if cell and (text := cell.strip())).replace("\r\n", "\n")
 
 
 def _spelled(cell: object) -> str | None:

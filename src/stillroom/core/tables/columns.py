@@ -7,7 +7,7 @@ import polars as pl
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import LabelSet, label_key
 from stillroom.core.progress import notice, warn
-from stillroom.core.tables.cells import as_text
+from stillroom.core.tables.cells import as_text, joined
 from stillroom.core.tables.names import (
     LABEL_NAMES,
     PREDICTED_NAMES,
@@ -98,8 +98,7 @@ def refuse_clashes(frame: pl.DataFrame, added: Sequence[str], prefix: str, sourc
 
 def joined_texts(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
     cells = [as_text(frame[name]).to_list() for name in columns]
-    texts = ("\n".join(text for cell in row if cell and (text := cell.strip())) for row in zip(*cells, strict=True))
-    return [text.replace("\r\n", "\n") for text in texts]
+    return list(map(joined, zip(*cells, strict=True)))
 
 
 def label_values(frame: pl.DataFrame, column: str) -> list[str | None]:

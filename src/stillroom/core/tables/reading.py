@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from os import PathLike
+from os.path import isdir
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -11,10 +12,11 @@ import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.tables.delimited import delimited_chunks, line_chunks
+from stillroom.core.tables.frames import as_polars
 from stillroom.core.tables.json_lines import json_chunks
-from stillroom.core.tables.names import distinct_names
 from stillroom.core.tables.options import MAX_CELL_CHARACTERS, TableOptions
-from stillroom.core.tables.streams import Stream, choose_encoding, damaged, decoded_lines, on_disk, opened, too_long
+from stillroom.core.tables.parquet import ParquetFolder, parquet_chunks
+from stillroom.core.tables.streams import Stream, choose_encoding, decoded_lines, on_disk, opened, too_long
 
 
 class ArrowFrame(Protocol):
@@ -23,9 +25,14 @@ class ArrowFrame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-Source: TypeAlias = str | Path | ArrowFrame
+class Dataset(Protocol):
+    """One of Hugging Face's."""
 
-_PARQUET_ROWS = 32_768
+    def with_format(self, type: str) -> Any: ...
+
+
+Source: TypeAlias = str | Path | ArrowFrame | Dataset | ParquetFolder
+
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_ARCHIVES = re.compile(rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf")
 
@@ -33,7 +40,13 @@ _OTHER_ARCHIVES = re.compile(rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf")
 def source_name(source: Source) -> str:
     if isinstance(source, str | PathLike):
         return "standard input" if str(source) == "-" else str(source)
-    return "the data frame"
+    return str(source.root) if isinstance(source, ParquetFolder) else "the data frame"
+
+
+def is_folder(source: Source) -> bool:
+    if not isinstance(source, str | PathLike) or str(source) in ("-", ""):
+        return False
+    return isdir(Path(source).expanduser())  # noqa: PTH112 (Path.is_dir raises where a folder may not be entered.)
 
 
 def read_table(source: Source, options: TableOptions, expected: tuple[str, ...] = ()) -> pl.DataFrame:
@@ -49,10 +62,14 @@ def read_chunks(
     """
     name = source_name(source)
     options = replace(options, text_column=options.text_column or expected)
-    if isinstance(source, str | PathLike):
+    if is_folder(source):
+        source = ParquetFolder.open(Path(name).expanduser())
+    if isinstance(source, ParquetFolder):
+        chunks = source.chunks(rows)
+    elif isinstance(source, str | PathLike):
         chunks = _file_chunks(source, options, name, rows)
     else:
-        chunks = _as_polars(source).iter_slices(rows)
+        chunks = as_polars(source).iter_slices(rows)
 
     done = 0
     for chunk in chunks:
@@ -74,7 +91,7 @@ def _file_chunks(source: str | Path, options: TableOptions, name: str, rows: int
             return
         if suffix == ".parquet" or (stream.sample.startswith(b"PAR1") and b"\0" in stream.sample):
             with on_disk(stream) as path:
-                yield from _parquet_chunks(path, name, rows)
+                yield from parquet_chunks(path, name, rows)
         elif suffix == ".xlsx" or stream.sample.startswith(_WORKBOOK_STARTS):
             from stillroom.core.tables.workbooks import workbook_chunks
 
@@ -103,39 +120,6 @@ def _text_chunks(stream: Stream, suffix: str, options: TableOptions, rows: int) 
     else:
         read = line_chunks if suffix == ".txt" else delimited_chunks
         yield from read(decoded_lines(stream, encoding), options, name, rows)
-
-
-def _parquet_chunks(path: Path, name: str, rows: int) -> Iterator[pl.DataFrame]:
-    step = rows * max(1, _PARQUET_ROWS // rows)
-    try:
-        table = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        for offset in range(0, table.select(pl.len()).collect().item(), step):
-            yield from table.slice(offset, step).collect().iter_slices(rows)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise damaged(name, "Parquet", error) from error
-
-
-def _as_polars(frame: Any) -> pl.DataFrame:
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy().collect()
-    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-        names = distinct_names(map(str, frame.columns))
-        return pl.DataFrame({name: _from_pandas(frame.iloc[:, i]) for i, name in enumerate(names)})
-    if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "schema"):
-        return pl.DataFrame(frame)
-    raise StillroomError(
-        f"A table is a path, a polars or pandas frame, or an Arrow table, but this is a {type(frame).__name__}. "
-        'For a list of texts, pass polars.DataFrame({"text": texts}).'
-    )
-
-
-def _from_pandas(column: Any) -> pl.Series:
-    try:
-        return pl.Series(column)
-    except (ImportError, TypeError, ValueError, OverflowError, NotImplementedError, pl.exceptions.PolarsError):
-        # A column of mixed Python objects has no Arrow type, and pandas may be installed without pyarrow.
-        cells = zip(column, column.isna(), strict=True)
-        return pl.Series([None if missing else str(cell) for cell, missing in cells], dtype=pl.String)
 
 
 def _check_cell_sizes(chunk: pl.DataFrame, done: int, name: str) -> None:

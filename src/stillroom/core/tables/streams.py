@@ -92,8 +92,6 @@ def opened(source: str | Path, name: str) -> Iterator[Stream]:
             except FileNotFoundError as error:
                 raise StillroomError(f"{name} does not exist. Check the path.") from error
             except OSError as error:
-                if isinstance(error, IsADirectoryError):
-                    raise StillroomError(f"{name} is a folder. Name one table in it.") from error
                 raise StillroomError(
                     f"Cannot read {name}: {error.strerror}. Check the path and its permissions."
                 ) from error

@@ -1,7 +1,9 @@
 """A pretrained student: an encoder or a causal model, fine-tuned with LoRA. Its control is its own frozen self."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from stillroom.distillation.rows import Rows
 from stillroom.distillation.settings import ENCODER, DistillSettings
 from stillroom.distillation.students.fitting import run_student
 from stillroom.distillation.students.framing import framed_tokenizer, label_tokens
-from stillroom.distillation.students.networks import AdaptedStudent, CausalStudent, EncoderStudent
+from stillroom.distillation.students.networks import AdaptedStudent, CausalStudent, EncoderStudent, Logits
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.lora import merge_adapters
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
@@ -62,6 +64,17 @@ class PretrainedLearner(Learner):
         other._embeddings = self._embeddings
         return other
 
+    def replica(self) -> Callable[[], Logits]:
+        """Builds the student as it is now, on any machine. A transformers model that has run cannot be pickled."""
+        opened, around, state = self.model.opener(), self._around(), self.student.trained_state()
+
+        def built() -> Logits:
+            student = around(opened().load())
+            student.load_state_dict(state, strict=False)
+            return Logits(student).eval()
+
+        return built
+
     def flops_per_row(self, like: np.ndarray) -> float:
         return float(np.mean([len(row) for row in self.tokens_at(like)])) * flops_per_token(self.model.skeleton())
 
@@ -99,11 +112,15 @@ class PretrainedLearner(Learner):
         self.model.tokenizer.save_pretrained(folder)
 
     def _untrained_student(self) -> AdaptedStudent:
-        shape = self.settings.lora.rank, self.frozen_share
+        return self._around()(self.model.load())
+
+    def _around(self) -> Callable[[Any], AdaptedStudent]:
+        """Makes a student of a backbone."""
+        shape: dict[str, Any] = {"rank": self.settings.lora.rank, "frozen_share": self.frozen_share}
         if self._dialogue:
             tokens = label_tokens(self._dialogue.continuations)
-            return CausalStudent(self.model.load(), tokens, self._text_starts, *shape)
-        return EncoderStudent(self.model.load(), len(self.rows.labels), *shape)
+            return partial(CausalStudent, label_tokens=tokens, text_starts=self._text_starts, **shape)
+        return partial(EncoderStudent, classes=len(self.rows.labels), **shape)
 
     def _origin(self) -> object:
         return hub.revision(self.name), self.settings.lora

@@ -55,6 +55,11 @@ class AdaptedStudent(Student):
         """Take what serves from a logistic regression on the frozen model's `pooled`."""
         self._load(centre=centre, scale=scale)
 
+    def trained_state(self) -> dict[str, torch.Tensor]:
+        """All that the pretrained model does not supply."""
+        frozen = {name for name, weight in self.named_parameters(remove_duplicate=False) if not weight.requires_grad}
+        return {name: value.cpu() for name, value in self.state_dict().items() if name not in frozen}
+
     def _load(self, **state: Any) -> None:
         self.load_state_dict({name: torch.as_tensor(value) for name, value in state.items()}, strict=False)
 

@@ -1,0 +1,57 @@
+"""`predict` from a folder of Parquet files into another, a file for each. A stopped run keeps the files it finished."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from stillroom.core.errors import StillroomError, writing
+from stillroom.core.hashing import fingerprint
+from stillroom.core.progress import counted, notice
+from stillroom.core.tables.parquet import ParquetFolder
+from stillroom.core.tables.writing import table_writer
+from stillroom.inference.classifier import Engine
+from stillroom.inference.folder import MANIFEST
+from stillroom.inference.settings import PredictSettings
+from stillroom.inference.streaming import predict_table
+
+MARK = "_stillroom-"  # An empty file, named for what the results depend on. Readers of Parquet pass over it.
+
+
+def predict_folder(engine: Engine, root: Path, out: Path, settings: PredictSettings) -> Iterator[pl.DataFrame]:
+    """Gives each chunk as it is written."""
+    whole = ParquetFolder.open(root)
+    targets = {part.path: out / part.path.relative_to(root) for part in whole.parts if part.rows}
+    mark = out / f"{MARK}{_recipe(engine, whole, settings)}"
+    with writing(out):
+        if out.exists() and not mark.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise StillroomError(
+                f"{out} holds other files, or the results of another model, table or settings. Give --out a new folder."
+            )
+
+    left = [part for part in whole.parts if part.rows and not targets[part.path].exists()]
+    if done := len(targets) - len(left):
+        notice(f"{out} already has {done:,} of its {counted(len(targets), 'file')}.")
+        if not left:
+            return
+    chunks = predict_table(engine, replace(whole, parts=left), settings)
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+    for part in left:
+        with table_writer(targets[part.path]) as write:
+            written = 0
+            while written < part.rows:
+                write((chunk := next(chunks)).drop(part.partition))
+                written += len(chunk)
+                yield chunk
+    yield from chunks  # None is left, but the stream has its last notices to give.
+
+
+def _recipe(engine: Engine, table: ParquetFolder, settings: PredictSettings) -> str:
+    files = [(part.path.relative_to(table.root).as_posix(), part.path.stat()) for part in table.parts]
+    flags = settings.text_column, settings.probabilities, settings.prefix, engine.manifest.budget
+    model = (engine.folder / MANIFEST).read_text(encoding="utf-8")
+    return fingerprint(model, flags, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])[:16]

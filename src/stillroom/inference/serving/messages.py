@@ -1,0 +1,77 @@
+"""What a request and an answer hold. These classes are also the OpenAPI document."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from fastapi import HTTPException
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+
+from stillroom.core.tables.cells import joined
+from stillroom.core.tables.json_lines import mended
+from stillroom.core.tables.names import listed, name_key
+
+SHAPE = 'Send {"texts": ["…"]} or {"rows": [{…}]} as JSON, with the header Content-Type: application/json.'
+
+
+class Question(BaseModel):
+    """Give either `texts` or `rows`."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Broke within a week."]}]})
+
+    texts: list[str | None] | None = None
+    rows: list[dict[str, Any]] | None = Field(
+        None, description="Each has the model's text columns. Others are ignored."
+    )
+    probabilities: StrictBool = Field(False, description="Add p_<label> for each label.")
+
+    def read(self, columns: Sequence[str], most: int) -> list[str]:
+        """The texts, as `predict` would read them."""
+        if (self.texts is None) == (self.rows is None):
+            raise HTTPException(422, f"The request needs one of texts and rows, and not both. {SHAPE}")
+        if (count := len(self.texts or self.rows or ())) > most:
+            raise HTTPException(413, f"The request has {count:,} texts, and --max-texts is {most:,}. Split it.")
+        cells = [[text] for text in self.texts or ()]
+        cells += [[_cell(row, place, name) for name in columns] for place, row in enumerate(self.rows or ())]
+        return list(map(joined, mended(cells)))
+
+
+class Answer(BaseModel):
+    """The columns that `predict` adds. An empty text has null for all but `abstain` and `reason`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    prediction: str | None
+    confidence: float | None
+    aleatoric: float | None = Field(description="Doubt that lies in the text, in nats.")
+    epistemic: float | None = Field(description="The teacher's disagreement, in nats. Null if the model learned none.")
+    novelty: float | None = Field(description="The share of familiar rows that are less unusual than this one.")
+    candidates: list[str] | None = Field(description="The labels that cannot be ruled out, likeliest first.")
+    abstain: bool
+    reason: Literal["unsure", "unfamiliar", "empty"] | None
+
+
+class Answers(BaseModel):
+    results: list[Answer]
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause and the remedy.")
+
+
+def malformed(errors: Sequence[Mapping[str, Any]]) -> str:
+    first = errors[0]
+    if first["type"] == "json_invalid":
+        return f"The body is not JSON: {first['ctx']['error']} at character {first['loc'][-1]}. {SHAPE}"
+    if not (place := "".join(f"[{step}]" if isinstance(step, int) else step[:60] for step in first["loc"][1:])):
+        return f"The body is no JSON object. {SHAPE}"
+    return f"{place}: {first['msg']}. {SHAPE}"
+
+
+def _cell(row: dict[str, Any], place: int, column: str) -> str | None:
+    keys = [column] if column in row else [key for key in row if name_key(key) == name_key(column)]
+    if len(keys) != 1:
+        found = listed(row) or "none"
+        raise HTTPException(422, f'rows[{place}] needs one key "{column}", and has {found}. Give it a text, or null.')
+    if isinstance(cell := row[keys[0]], list | dict):
+        raise HTTPException(422, f'rows[{place}] has a list or an object under "{column}". Give it a text, or null.')
+    return cell if cell is None or isinstance(cell, str) else str(cell).lower().removesuffix(".0")

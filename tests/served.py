@@ -1,0 +1,48 @@
+"""A real server on loopback, as a process or in a thread of this one."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+
+from stillroom.inference.serving.app import application
+from stillroom.inference.settings import ServeSettings
+
+
+@contextmanager
+def process(model, *flags, **environment):
+    line = [sys.executable, "-m", "stillroom", "serve", model, "--port", "0", *map(str, flags)]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as server:
+        try:
+            announced = next(line for line in server.stderr if line.startswith("Serving at "))
+            yield server, announced.split()[-1]
+        finally:
+            server.kill()
+
+
+@contextmanager
+def thread(engine, **settings):
+    server = uvicorn.Server(uvicorn.Config(application(engine, ServeSettings(**settings)), log_level="critical"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        running = threading.Thread(target=server.run, args=([listener],))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        running.start()
+        try:
+            with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            running.join()
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
