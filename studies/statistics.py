@@ -29,7 +29,7 @@ class Estimate:
 
     @property
     def detectable(self) -> float:
-        """The true difference that one such test would find four times in five."""
+        """The true difference that one such test would find in about four runs of five."""
         return self.half_width + float(t.ppf(POWER, self.freedom) * self.error)
 
     def p_equivalent(self, margin: float) -> float:

@@ -1,0 +1,1 @@
+"""Is it content, weighting or step count that harms a model?"""
