@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from functools import partial
@@ -135,3 +136,13 @@ def test_distill_gives_the_laplace_teachers_work_to_the_cluster(encoder, tmp_pat
 def test_a_teacher_with_no_work_to_spread_refuses_ray(settings, tmp_path):
     with pytest.raises(sr.StillroomError, match="--ray"):
         sr.distill(tiny.table(20), tmp_path, ray=True, **settings)
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once(folder, toy_run):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        environment = os.environ | {"RAY_ADDRESS": f"127.0.0.1:{silent.getsockname()[1]}"}
+        line = [sys.executable, "-m", "stillroom", "predict", toy_run, "table", "--ray"]
+        done = subprocess.run(line, capture_output=True, text=True, env=environment)
+
+    assert (done.returncode, done.stderr.startswith("Error: Cannot reach Ray at 127.0.0.1:")) == (2, True)

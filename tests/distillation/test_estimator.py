@@ -26,7 +26,7 @@ def unfitted(encoder):
 @pytest.fixture(scope="module")
 def fitted(unfitted):
     y = [-1 if row % 5 == 0 else NUMBERS[label] for row, label in enumerate(TABLE["label"])]
-    return clone(unfitted).fit(TABLE["text"].to_numpy(), y)
+    return clone(unfitted).set_params(labels=["10", "2", "7", "3"]).fit(TABLE["text"].to_numpy(), y)
 
 
 def test_it_clones_and_has_the_settings_of_distill(unfitted):
@@ -35,6 +35,8 @@ def test_it_clones_and_has_the_settings_of_distill(unfitted):
     assert is_classifier(other)
     assert other.get_params() == unfitted.get_params() | {"max_error": 0.02}
     assert repr(sr.DistilledClassifier(seed=3)) == "DistilledClassifier(seed=3)"
+    assert other.set_params(training__epochs=1, lora__rank=4).training == {"learning_rate": 5e-3, "epochs": 1}
+    assert (other.lora, unfitted.training["epochs"]) == ({"rank": 4}, 4)
     with pytest.raises(NotFittedError):
         other.predict(["fog"])
 
@@ -43,7 +45,7 @@ def test_classes_keep_their_type_and_order(fitted):
     truth = [NUMBERS[label] for label in NEW["label"]]
     probabilities = fitted.predict_proba([*NEW["text"], "", None])
 
-    assert fitted.classes_.tolist() == [2, 7, 10]
+    assert fitted.classes_.tolist() == [2, 3, 7, 10]
     assert (fitted.classes_[probabilities[:-2].argmax(1)] == truth).mean() > 0.9
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
     assert fitted.score(NEW["text"], [-1, None, *truth[2:]]) == (fitted.predict(NEW["text"]) == truth)[2:].mean()
@@ -76,6 +78,7 @@ def test_a_pipeline_is_cross_validated_with_missing_labels(unfitted):
         ([1, -1, 1], [0, 1], ["1", None, "1"]),
         (np.array([0, np.nan, 1]), None, ["0.0", None, "1.0"]),
         (pd.array(["a", pd.NA, " "], dtype="string"), None, ["a", None, None]),
+        (np.array(["a", -1, "b"]), None, ["a", None, "b"]),
         (None, ["a", "b"], [None] * 3),
     ],
 )

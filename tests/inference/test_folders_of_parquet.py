@@ -32,6 +32,38 @@ def test_a_folder_is_its_files_in_their_natural_order():
     assert read_table("table", TableOptions()).rows() == pl.concat([TABLE, TABLE[:20]]).rows()
 
 
+def test_linked_folders_are_read_once():
+    Path("days").mkdir()
+    Path("days/day=1").symlink_to("../table")
+    Path("table/again").symlink_to("../days")
+
+    assert read_table("days", TableOptions()).equals(TABLE.with_columns(day=pl.lit("1")))
+
+
+@pytest.mark.parametrize("values", [(2**60 + 1, 0.5), ({"a": 1}, {"b": "x"})])
+def test_a_value_that_the_common_type_would_change_is_refused(values):
+    for name, value in zip("ab", values, strict=True):
+        pl.DataFrame({"id": [value]}).write_parquet(f"mixed/{name}.parquet", mkdir=True)
+    with pytest.raises(sr.StillroomError, match="Write them alike"):
+        read_table("mixed", TableOptions())
+
+
+def test_a_table_with_a_log_of_deletions_is_refused():
+    Path("table/_delta_log").mkdir()
+    with pytest.raises(sr.StillroomError, match="Delta"):
+        read_table("table", TableOptions())
+
+
+def test_a_resumed_run_reads_the_column_that_it_began_with(command, toy_run):
+    pl.DataFrame({"one": ["fog"], "two": ["the soup was rice"]}).write_parquet("odd/a.parquet", mkdir=True)
+    pl.DataFrame({"one": ["the fog was hail"], "two": ["soup rice"]}).write_parquet("odd/b.parquet")
+    command("predict", toy_run, "odd", "--out", "scored")
+    Path("scored/b.parquet").unlink()
+    command("predict", toy_run, "odd", "--out", "scored")
+
+    assert pl.read_parquet("scored")["prediction"].to_list() == ["food", "food"]
+
+
 def test_partitions_in_folder_names_are_columns_and_stay_partitions(command, toy_run):
     shops = TABLE.with_columns(shop=pl.Series(["a b/c", None, "007"] * 80))
     pyarrow.dataset.write_dataset(
@@ -84,6 +116,7 @@ def test_results_of_other_settings_or_rows_are_never_mixed_in(command, toy_run):
     [
         (TABLE.drop("text"), "scored", "only one has text"),
         (TABLE.with_columns(pl.concat_list("text"), id=pl.struct("id")), "scored", "disagree on a type"),
+        (TABLE.with_columns(pl.col("id").cast(pl.Date)), "scored", "disagree on a type"),
         (b"half a file", "scored", "part-99.parquet is damaged"),
         (TABLE, "table/scored.parquet", "inside table"),
     ],

@@ -9,13 +9,16 @@ import os
 import re
 from pathlib import Path
 
+import polars as pl
+
 import stillroom as sr
 from stillroom.cli import app
 from stillroom.constraints.guide import Guide
 from stillroom.generation.sampler import Sample
 from stillroom.inference.classifier import Engine
+from stillroom.inference.evaluation import evaluate_table
 from stillroom.inference.serving.app import application
-from stillroom.inference.settings import ServeSettings
+from stillroom.inference.settings import EvaluateSettings, ServeSettings
 
 HERE = Path(__file__).parent
 RETURNED = [Guide, Sample]
@@ -68,8 +71,14 @@ def routes():
     yield from (f"metric {one.name}" for one in metrics.registry.collect() if one.name.startswith("stillroom"))
 
 
+def outputs():
+    engine, table = Engine(HERE / "stored" / "classifier-1-elastic"), pl.DataFrame({"text": ["fog"], "label": ["food"]})
+    yield from (f"column {name}" for name in engine.columns(engine.score([])[0], probabilities=False).columns)
+    yield from (f"evaluate --json {key}" for key in evaluate_table(engine, table, EvaluateSettings()).figures)
+
+
 def interface():
-    return sorted({*python_names(), *flags(), *routes()})
+    return sorted({*python_names(), *flags(), *routes(), *outputs()})
 
 
 def test_nothing_public_has_gone_and_nothing_is_public_by_accident():

@@ -4,6 +4,7 @@ Each holds a tiny model of the toy task in tests/tiny.py, and expected.json has 
 """
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -57,6 +58,13 @@ def test_a_continuous_model_denoises_as_it_did_and_generates():
     np.testing.assert_allclose(logits[0, :, ::50].detach(), EXPECTED["diffusion"], atol=1e-3)
     (sample,) = sr.generate(STORED / "diffusion-1", sr.Constraint.from_regex("fog|hail"), steps=2)
     assert sample.text in ("fog", "hail")
+
+
+def test_a_pickled_estimator_predicts_as_it_did():
+    estimator = pickle.loads((STORED / "estimator.pickle").read_bytes())
+
+    assert (estimator.classes_.tolist(), estimator.get_params()["teacher"]) == ([0, 1, 2], "labels")
+    assert estimator.predict(EXPECTED["texts"][:3]).tolist() == [0, 1, 2]
 
 
 def test_a_filled_in_sheet_is_read_whole():

@@ -38,7 +38,7 @@ def predict(
         from stillroom.inference.streaming import predict_table
 
         engine = Engine(locate(model), settings.budget)
-        if settings.out and to_file and is_folder(table) and not settings.out.suffix:
+        if settings.out and to_file and is_folder(table) and (is_folder(settings.out) or not settings.out.suffix):
             chunks, write = predict_folder(engine, Path(table).expanduser(), settings.out.expanduser(), settings), None
         else:
             chunks = predict_table(engine, table, settings)

@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import re
+import socket
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -22,7 +23,7 @@ from stillroom.core.progress import counted, notice
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ADDRESS = "RAY_ADDRESS"
+ADDRESS, CONNECT_SECONDS = "RAY_ADDRESS", 10
 ITEMS_PER_WORKER, FEWEST_ITEMS = 2, 16  # In a window. Two windows are in memory at once.
 _ready: dict[str, Callable[[Any], Any]] = {}  # In a worker: the last function that it made.
 
@@ -37,7 +38,8 @@ class Workers(Generic[Item, Result]):
 
     def map(self, items: Iterable[Item]) -> Iterator[Result]:
         """The next window starts before this one is waited for, so no worker idles at a window's end."""
-        items, running = iter(items), iter(())
+        items = iter(items)
+        running: Iterator[Result] = iter(())
         try:
             while window := [pickle.dumps(item) for item in islice(items, self._window())]:
                 running, earlier = self._started(window), running
@@ -77,6 +79,10 @@ def connect() -> Any:
     if not ray.is_initialized():
         options = {} if address else {"include_dashboard": False}
         try:
+            if port := re.fullmatch(
+                r"(?:ray://)?\[?(.+?)\]?:([0-9]+)", address or ""
+            ):  # Ray would try for ten minutes.
+                socket.create_connection((port[1], int(port[2])), CONNECT_SECONDS).close()
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:  # A bad address, a silent one and another version each raise their own type.
             cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")

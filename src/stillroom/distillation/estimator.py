@@ -1,5 +1,6 @@
 """`distill` as a scikit-learn estimator."""
 
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields, make_dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import declared_labels, label_key
 from stillroom.core.progress import counted, warn
+from stillroom.core.tables.cells import joined
 from stillroom.core.tables.frames import as_polars, is_frame, is_missing, text_table
 from stillroom.core.tables.options import TableOptions
 from stillroom.distillation.pipeline import distill
@@ -65,6 +67,9 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
         given = [self.labels] if isinstance(self.labels, str | Path) else self.labels
         values = {label_key(str(one)): one for one in [*(() if given is None else given), *labels] if one is not None}
         classes = np.array([values.get(label_key(label), label) for label in self.classifier_.labels])
+        if known := [one for one in labels if one is not None]:
+            with suppress(ValueError):  # A class that only `labels` names takes the type of the others, if it can.
+                classes = classes.astype(np.array(known).dtype.type)
         self._order = classes.argsort()
         self.classes_ = classes[self._order]
         keys = [label_key(str(one)) for one in labels]
@@ -93,21 +98,30 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the rows that have a label."""
         said, labels = self.predict(X), _missing_as_none(y, len(_table(X)))
-        if -1 not in self.classes_.tolist():
-            labels = [None if one == -1 else one for one in labels]
+        if not any(map(_is_minus_one, self.classes_)):
+            labels = _without_minus_one(labels)
         if not (known := [row for row, one in enumerate(labels) if one is not None]):
             raise StillroomError("No row has a label to score against. Give some, or use fewer folds.")
         right = [label_key(str(said[row])) == label_key(str(labels[row])) for row in known]
         return float(np.average(right, weights=None if sample_weight is None else np.asarray(sample_weight)[known]))
+
+    def set_params(self, **params: Any) -> "DistilledClassifier":
+        """A dotted setting is named as scikit-learn nests them: `lora__rank=8`."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        for name, value in params.items():
+            group, nested, inner = name.partition("__")
+            if nested:
+                super().set_params(**{group: {**(getattr(self, group, None) or {}), inner: value}})
+        return self
 
     def _labels(self, y: Any, rows: int) -> list[Any]:
         """-1 is a class only if `labels` names it, or if there would otherwise be just one."""
         labels, declared = _missing_as_none(y, rows), declared_labels(self.labels)
         if "-1" in declared.positions() if declared else len(set(labels) - {None}) < 3:
             return labels
-        if declared is None and (count := labels.count(-1)):
+        if declared is None and (count := sum(map(_is_minus_one, labels))):
             warn(f"Taking the -1 of {counted(count, 'row')} for no label. If it is a class, list all in labels=[...].")
-        return [None if one == -1 else one for one in labels]
+        return _without_minus_one(labels)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "classes_" in vars(self)
@@ -131,7 +145,7 @@ def _table(X: Any) -> pl.DataFrame:
         return as_polars(X)
     if not isinstance(X, np.ndarray) or X.ndim != 2:
         return text_table(X)
-    return pl.DataFrame({"text": text_table(["\n".join(text_table(row)["text"].drop_nulls()) for row in X])["text"]})
+    return pl.DataFrame({"text": text_table([joined(text_table(row)["text"]) for row in X])["text"]})
 
 
 def _missing_as_none(y: Any, rows: int) -> list[Any]:
@@ -141,3 +155,11 @@ def _missing_as_none(y: Any, rows: int) -> list[Any]:
     if len(cells) != rows:
         raise StillroomError(f"There are {rows:,} texts and {len(cells):,} labels. Give None for a text with no label.")
     return [None if is_missing(cell) else cell for cell in cells]
+
+
+def _is_minus_one(label: Any) -> bool:
+    return label_key(str(label)) == "-1"  # In an array of strings, it has become one.
+
+
+def _without_minus_one(labels: list[Any]) -> list[Any]:
+    return [None if _is_minus_one(label) else label for label in labels]

@@ -14,7 +14,7 @@ from stillroom.core.tables.writing import table_writer
 from stillroom.inference.classifier import Engine
 from stillroom.inference.folder import MANIFEST
 from stillroom.inference.settings import PredictSettings
-from stillroom.inference.streaming import predict_table
+from stillroom.inference.streaming import OpenTable, predict_table
 
 MARK = "_stillroom-"  # An empty file, named for what the results depend on. Readers of Parquet pass over it.
 
@@ -22,10 +22,11 @@ MARK = "_stillroom-"  # An empty file, named for what the results depend on. Rea
 def predict_folder(engine: Engine, root: Path, out: Path, settings: PredictSettings) -> Iterator[pl.DataFrame]:
     """Gives each chunk as it is written."""
     whole = ParquetFolder.open(root)
+    settings = replace(settings, text_column=OpenTable.open(whole, settings, engine).text_columns)  # Of every file.
     targets = {part.path: out / part.path.relative_to(root) for part in whole.parts if part.rows}
     mark = out / f"{MARK}{_recipe(engine, whole, settings)}"
     with writing(out):
-        if out.exists() and not mark.exists() and (not out.is_dir() or any(out.iterdir())):
+        if out.exists() and not mark.exists() and (not out.is_dir() or set(out.iterdir()) - set(out.glob(f"{MARK}*"))):
             raise StillroomError(
                 f"{out} holds other files, or the results of another model, table or settings. Give --out a new folder."
             )
@@ -38,6 +39,8 @@ def predict_folder(engine: Engine, root: Path, out: Path, settings: PredictSetti
     chunks = predict_table(engine, replace(whole, parts=left), settings)
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
+        for stale in set(out.glob(f"{MARK}*")) - {mark}:
+            stale.unlink()
         mark.touch()
 
     for part in left:

@@ -14,11 +14,12 @@ import served
 import tiny
 from polars.testing import assert_frame_equal
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import ValidationError
 
 import stillroom as sr
 from stillroom.inference.classifier import Engine
 from stillroom.inference.serving import gate
-from stillroom.inference.serving.messages import Answer
+from stillroom.inference.serving.messages import Answer, Question
 from stillroom.inference.serving.process import permitted_address
 from stillroom.inference.settings import ServeSettings
 
@@ -95,8 +96,8 @@ def test_rows_are_read_as_a_table_is(marked_run):
         (b'{"\\ud83d": 1}', 422, "Send "),
         (b'{"rows": [{"\\ud83d": 1}]}', 422, 'needs one key "text"'),
         (b'{"rows": [{"text": ["a"]}]}', 422, "a list or an object"),
-        (b'{"texts": ["\xff"]}', 400, "parsing"),
-        pytest.param(b"[" * 40_000, 400, "parsing", id="deep"),
+        (b'{"texts": ["\xff"]}', 400, "not UTF-8, or is nested"),
+        pytest.param(b"[" * 40_000, 400, "not UTF-8, or is nested", id="deep"),
         pytest.param(json.dumps({"texts": ["a"] * 201}), 413, "--max-texts is 200", id="many"),
         pytest.param(json.dumps({"texts": ["a" * 50_000]}), 413, "--max-bytes, which is 50,000", id="large"),
         pytest.param([b" " * 30_000] * 2, 413, "--max-bytes", id="chunked"),
@@ -107,6 +108,33 @@ def test_a_bad_request_is_told_the_cause(client, body, status, cause):
 
     assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
     assert series(client)["stillroom_waiting_texts",] == 0
+
+
+@pytest.mark.parametrize("body", [{"texts": [1] * 999}, {"rows": [1] * 999}, dict.fromkeys(map(str, range(999)))])
+def test_a_body_full_of_faults_is_not_described_fault_by_fault(body):
+    with pytest.raises(ValidationError) as refusal:
+        Question.model_validate(body)
+    assert refusal.value.error_count() < 5
+
+
+def test_a_nan_is_no_text(client):
+    reply = client.post(ROUTE, content=b'{"rows": [{"text": NaN}]}', headers=JSON)
+    assert reply.json()["results"][0]["reason"] == "empty"
+
+
+def test_a_client_that_leaves_frees_its_place_and_costs_no_work(toy_run):
+    engine = Held(toy_run / "model")
+    with served.thread(engine) as client, ThreadPoolExecutor(1) as pool:
+        first = pool.submit(client.post, ROUTE, json={"texts": ["fog"]})
+        served.until(lambda: engine.batches)
+        with pytest.raises(httpx.ReadTimeout):
+            client.post(ROUTE, json={"texts": ["soup"]}, timeout=0.3)
+        served.until(lambda: ("stillroom_requests_total", "499") in series(client))
+        assert series(client)["stillroom_waiting_texts",] == 1
+        engine.go.set()
+        assert (first.result().status_code, client.post(ROUTE, json={"texts": ["hail"]}).status_code) == (200, 200)
+
+    assert engine.batches == [["fog"], ["hail"]]
 
 
 def test_a_text_cut_within_an_emoji_is_answered(client):

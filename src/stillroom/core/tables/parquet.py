@@ -15,6 +15,8 @@ from stillroom.core.tables.names import listed
 from stillroom.core.tables.streams import damaged
 
 _ROWS_READ = 32_768
+_TABLE_LOGS = ("_delta_log", ".hoodie")
+_TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -55,7 +57,8 @@ class ParquetFolder:
         """None has rows of two files."""
         for part in self.parts:
             for chunk in parquet_chunks(part.path, str(part.path), rows):
-                yield _with(chunk, part.partition).select(self.schema.names()).cast(self.schema)
+                given = _with(chunk, part.partition).select(self.schema.names())
+                yield pl.DataFrame([_widened(column, self.schema[column.name], part.path) for column in given])
 
 
 def parquet_chunks(path: Path, name: str, rows: int) -> Iterator[pl.DataFrame]:
@@ -74,13 +77,16 @@ def _scanned(path: Path, name: str) -> Iterator[pl.LazyFrame]:
 
 
 def _files(root: Path) -> list[Path]:
-    """By name, with part-2 before part-10. Names that start with a dot or an underscore are a writer's own notes."""
+    """By name, with part-2 before part-10."""
 
     def order(path: Path) -> list[str | int]:
         return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split("([0-9]+)", path.as_posix()))]
 
-    found = [path for path in root.rglob("*") if path.is_file()]
-    found = [path for path in found if not any(name.startswith((".", "_")) for name in path.relative_to(root).parts)]
+    if any((root / name).is_dir() for name in _TABLE_LOGS) or any(root.glob("metadata/*.metadata.json")):
+        raise StillroomError(
+            f"{root} is a Delta, Hudi or Iceberg table, whose files also hold deleted rows. Export it as plain Parquet."
+        )
+    found = list(_below(root, set()))
     files = sorted((path for path in found if path.suffix.lower() == ".parquet"), key=order)
     if not files:
         raise StillroomError(f"{root} is a folder with no .parquet files. Name one table in it.")
@@ -89,12 +95,37 @@ def _files(root: Path) -> list[Path]:
     return files
 
 
+def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, each folder once. A name that starts with a dot or an underscore is a writer's own note."""
+    seen.add(folder.resolve())
+    try:
+        for path in sorted(path for path in folder.iterdir() if not path.name.startswith((".", "_"))):
+            if not path.is_dir():
+                yield path
+            elif path.resolve() not in seen:
+                yield from _below(path, seen)
+    except OSError as error:
+        raise StillroomError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from error
+
+
+def _widened(column: pl.Series, kind: pl.DataType, path: Path) -> pl.Series:
+    if column.dtype in (kind, pl.Null):
+        return column.cast(kind)
+    with suppress(pl.exceptions.PolarsError):
+        if (wide := column.cast(kind)).cast(column.dtype).equals(column):
+            return wide
+    raise StillroomError(
+        f'{path} has "{column.name}" as {column.dtype}, and the {kind} of other files cannot hold it. Write them alike.'
+    )
+
+
 def _type(root: Path, column: str, shapes: list[pl.DataFrame]) -> pl.DataType:
     """One that holds every file's values, as a float does integers."""
     kinds = list(dict.fromkeys(shape[column].dtype for shape in shapes if shape[column].dtype != pl.Null)) or [
         pl.Null()
     ]
-    if len({kind.is_nested() and kind.base_type() for kind in kinds}) == 1:
+    families = {"number" if kind.is_numeric() else "text" if kind in _TEXTS else kind.base_type() for kind in kinds}
+    if len(families) == 1:
         with suppress(pl.exceptions.PolarsError):
             return pl.concat((pl.DataFrame(schema={column: kind}) for kind in kinds), how="vertical_relaxed").dtypes[0]
     raise StillroomError(

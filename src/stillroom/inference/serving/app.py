@@ -1,18 +1,21 @@
 """The routes."""
 
+import asyncio
+from collections.abc import Awaitable
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
 
 from stillroom.core.tables.json_lines import mended
 from stillroom.inference.classifier import Engine
 from stillroom.inference.serving.batcher import Batcher
 from stillroom.inference.serving.gate import CLASSIFY, METRICS, Gate, Queue
-from stillroom.inference.serving.messages import Answers, Question, Refusal, malformed
+from stillroom.inference.serving.messages import SHAPE, Answers, Question, Refusal, malformed
 from stillroom.inference.serving.metrics import Metrics
 from stillroom.inference.settings import ServeSettings
 from stillroom.inference.verdict import promise
@@ -46,14 +49,11 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
     locked: dict[str, Any] = {"security": [{"key": []}]} if settings.api_key else {}
 
     @app.post(CLASSIFY, response_model=Answers, responses=refusals, openapi_extra=locked)
-    async def classify(question: Question) -> Response:
+    async def classify(question: Question, request: Request) -> Response:
         """A result for each text, in order."""
         texts = question.read(columns, settings.max_texts)
         with queue.place(len(texts), held=1):
-            try:
-                answers = await batcher.answers(texts, question.probabilities)
-            except Exception as error:
-                raise HTTPException(500, "The model failed on this request. The server's log has the cause.") from error
+            answers = await _unless_abandoned(batcher.answers(texts, question.probabilities), request)
         return Response(f'{{"results":[{",".join(answers)}]}}', media_type="application/json")
 
     @app.get("/health")
@@ -77,8 +77,23 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
-        return JSONResponse({"detail": mended(error.detail)}, error.status_code, error.headers)
+        detail = (
+            f"The body is not UTF-8, or is nested too deeply. {SHAPE}" if error.status_code == 400 else error.detail
+        )
+        return JSONResponse({"detail": mended(detail)}, error.status_code, error.headers)
 
     if locked:
         app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return app
+
+
+async def _unless_abandoned(answers: Awaitable[list[str]], request: Request) -> list[str]:
+    """Clients that time out and try again would otherwise fill the queue with work that nobody waits for."""
+    answering, leaving = asyncio.ensure_future(answers), asyncio.ensure_future(request.receive())
+    await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+    leaving.cancel()
+    if answering.cancel():
+        raise HTTPException(499, "The client left.")
+    if answering.exception():
+        raise HTTPException(500, "The model failed on this request. The server's log has the cause.")
+    return answering.result()

@@ -38,7 +38,11 @@ class Batcher:
             self._jobs.append(job)
             if self._working is None or self._working.done():
                 self._working = asyncio.create_task(self._work())
-            answers += await job.answers
+            try:
+                answers += await job.answers
+            except asyncio.CancelledError:
+                self._jobs = deque(other for other in self._jobs if other is not job)
+                raise
         return answers
 
     async def _work(self) -> None:

@@ -82,16 +82,18 @@ class Gate:
 
     def _limited(self, receive: Receive) -> Receive:
         """A chunked body declares no size."""
-        size, deadline = 0, asyncio.get_running_loop().time() + BODY_SECONDS
+        size = 0
+        deadline: float | None = asyncio.get_running_loop().time() + BODY_SECONDS
 
         async def limited() -> Message:
-            nonlocal size
+            nonlocal size, deadline
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
                 detail = f"The body took more than {BODY_SECONDS:g} seconds to arrive. Send it again."
                 raise HTTPException(408, detail, {"Connection": "close"}) from None
+            deadline = deadline if message.get("more_body") else None
             size += len(message.get("body", b""))
             self._check_size(size)
             return message

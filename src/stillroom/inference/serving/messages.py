@@ -1,12 +1,14 @@
 """What a request and an answer hold. These classes are also the OpenAPI document."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from itertools import islice
+from typing import Annotated, Any, Literal
 
+import polars as pl
 from fastapi import HTTPException
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
-from stillroom.core.tables.cells import joined
+from stillroom.core.tables.cells import as_text, joined
 from stillroom.core.tables.json_lines import mended
 from stillroom.core.tables.names import listed, name_key
 
@@ -18,11 +20,17 @@ class Question(BaseModel):
 
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Broke within a week."]}]})
 
-    texts: list[str | None] | None = None
-    rows: list[dict[str, Any]] | None = Field(
-        None, description="Each has the model's text columns. Others are ignored."
+    # Left to itself, pydantic describes every fault, and takes seconds over a body that is all faults.
+    texts: Annotated[list[str | None], Field(fail_fast=True)] | None = None
+    rows: Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None = Field(
+        None, description="With the model's text columns."
     )
     probabilities: StrictBool = Field(False, description="Add p_<label> for each label.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_keys(cls, body: Any) -> Any:
+        return dict(islice(body.items(), len(cls.model_fields) + 1)) if isinstance(body, dict) else body
 
     def read(self, columns: Sequence[str], most: int) -> list[str]:
         """The texts, as `predict` would read them."""
@@ -74,4 +82,6 @@ def _cell(row: dict[str, Any], place: int, column: str) -> str | None:
         raise HTTPException(422, f'rows[{place}] needs one key "{column}", and has {found}. Give it a text, or null.')
     if isinstance(cell := row[keys[0]], list | dict):
         raise HTTPException(422, f'rows[{place}] has a list or an object under "{column}". Give it a text, or null.')
-    return cell if cell is None or isinstance(cell, str) else str(cell).lower().removesuffix(".0")
+    if isinstance(cell, float | bool):
+        return as_text(pl.Series([cell]))[0]
+    return None if cell is None else str(cell)
