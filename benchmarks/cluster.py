@@ -1,6 +1,6 @@
 """The rates from which a large table's time follows: `predict` alone, on a local Ray cluster, and with no model.
 
-    python benchmarks/cluster.py RUN TABLE [--rows 24576]
+    python benchmarks/cluster.py RUN TABLE [--rows 8192]
 
 TABLE's texts are repeated into a folder of Parquet files. With no model, the workers answer at once, which leaves what
 the command itself and Ray can move: the rate past which more workers are of no use.
@@ -36,7 +36,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run")
     parser.add_argument("table")
-    parser.add_argument("--rows", type=int, default=6 * CHUNK_ROWS)
+    parser.add_argument("--rows", type=int, default=2 * CHUNK_ROWS)
     arguments = parser.parse_args()
     run, texts, start = arguments.run, pl.read_csv(arguments.table)["text"], time.perf_counter()
     cores = cluster.connect().cluster_resources()["CPU"]

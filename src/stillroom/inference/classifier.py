@@ -88,15 +88,18 @@ class Engine:
 
         ranked = np.argsort(-scores.probabilities, axis=1, kind="stable")
         sizes = candidate_mask(scores.probabilities, self.manifest.candidate_threshold).sum(1)
-        candidates = [[labels[i] for i in order[:size]] or None for order, size in zip(ranked, sizes, strict=True)]
+        widest = int(sizes.max(initial=1))
+        names = pl.Series("candidates", labels).gather(ranked[:, :widest].ravel()).reshape((len(sizes), widest))
+        kept = pl.lit(names.arr.to_list()).list.head(pl.lit(pl.Series(sizes)))
+        candidates = pl.select(pl.when(pl.Series(sizes > 0)).then(kept)).to_series()
 
         columns = [
-            pl.Series("prediction", [found and found[0] for found in candidates], dtype=pl.String),
+            candidates.list.first().alias("prediction"),
             _numbers("confidence", scores.confidence),
             _numbers("aleatoric", scores.aleatoric),
             _numbers("epistemic", scores.epistemic),
             _numbers("novelty", scores.novelty),
-            pl.Series("candidates", candidates, dtype=pl.List(pl.String)),
+            candidates,
             pl.Series("abstain", ~answered),
             pl.Series("reason", reasons.tolist(), dtype=pl.String).scatter(np.flatnonzero(answered), None),
         ]
