@@ -4,18 +4,21 @@ BIN := .venv/bin
 # transformers. What it does use is in the dev extra.
 ORACLE := laplace-torch curvlinops-for-pytorch backpack-for-pytorch
 
-.PHONY: demo test
+.PHONY: demo reference test
 demo: .venv/installed
 	$(BIN)/stillroom distill examples/support_messages.csv --config examples/support.toml --out runs/demo
 	$(BIN)/stillroom predict runs/demo examples/new_messages.csv --out runs/demo/predictions.csv
 	@$(BIN)/python examples/show.py runs/demo/predictions.csv
+
+reference: .venv/installed
+	$(BIN)/python tests/cli/test_reference.py
 
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -23,8 +23,9 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
 
 
 def spelled(estimate: Estimate, scale: float = 1, digits: int = 3, sign: str = "") -> str:
-    """With the half-width of its 95% interval."""
-    return f"{estimate.mean * scale:{sign}z.{digits}f} ±{estimate.half_width * scale:.{digits}f}".replace("-", "−")
+    """With the half-width of its 95% interval, unless nothing varied and so there is none."""
+    width = f" ±{estimate.half_width * scale:.{digits}f}" if estimate.error else ""
+    return f"{estimate.mean * scale:{sign}z.{digits}f}{width}".replace("-", "−")
 
 
 def bracketed(value: float, low: float, high: float, form: str) -> str:

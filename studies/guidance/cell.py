@@ -17,7 +17,7 @@ from stillroom.generation.settings import DiffusionSettings, GenerateSettings
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.pretraining.batches import Piece
 from stillroom.pretraining.probes.reader import Reader
-from studies.guidance.design import PATTERNS
+from studies.guidance.design import PATTERNS, RIVALS
 from studies.runner import Bench, Cell, Result, locked
 from studies.statistics import pairs_needed
 
@@ -26,8 +26,8 @@ PILOT_SEED = 1000
 
 def run(bench: Bench, cell: Cell) -> Result:
     kind, strength = cell.arm.split("-")
-    if kind == "exact":
-        return _pairs(bench, float(strength), cell.seed, 2, "exact")
+    if kind in RIVALS:
+        return _pairs(bench, float(strength), cell.seed, 2, kind)
     if kind == "scale":
         drawn = _drawn(bench, float(strength), "fused", cell.seed, bench.scale.swept)
         return drawn | {"nats": _nats_a_token(bench, drawn["texts"])}
@@ -65,8 +65,9 @@ def _drawn(bench: Bench, strength: float, backend: str, seed: int, samples: int)
 
 
 def _log_prob(guide: Guide, backend: str, logits: torch.Tensor) -> torch.Tensor:
-    logits = logits.double() if backend == "exact" else logits
-    return Guide.log_prob(guide, logits=logits, backend="auto" if backend == "fused" else "autograd")
+    if backend in ("fused", "nudged"):
+        return Guide.log_prob(guide, logits=logits) * (1 if backend == "fused" else 1.000001)
+    return Guide.log_prob(guide, logits=logits.double() if backend == "exact" else logits, backend="autograd")
 
 
 @cache

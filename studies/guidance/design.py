@@ -17,6 +17,7 @@ PATTERNS = (
 )
 TASK, USUAL = "imdb", 2.5
 PAIRED = (USUAL, 0.5)  # At the usual scale nearly every sample may match, which would hide a difference.
+RIVALS = {"exact": "Autograd in float64", "nudged": "Itself, times 1.000001"}  # To learn why paired texts differ.
 SWEEP = (0.0, 0.25, 0.5, 1.0, USUAL, 5.0, 10.0, 25.0)
 
 
@@ -43,7 +44,7 @@ SCALES = {
 
 def cells(scale: Scale) -> list[Cell]:
     paired = [Cell(TASK, f"paired-{strength}", seed) for strength in PAIRED for seed in range(scale.seeds[0])]
-    others = [f"exact-{USUAL}", *(f"scale-{strength}" for strength in SWEEP)]  # The first has autograd in float64.
+    others = [*(f"{rival}-{USUAL}" for rival in RIVALS), *(f"scale-{strength}" for strength in SWEEP)]
     return paired + [Cell(TASK, arm, seed) for arm in others for seed in range(scale.seeds[1])]
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from studies.comparisons import Finding, Results, Side
-from studies.guidance.design import PAIRED, SWEEP, TASK, USUAL
+from studies.guidance.design import PAIRED, RIVALS, SWEEP, TASK, USUAL
 from studies.pages import COLOURS, POINTS, bracketed, curve, marked, panels, spelled, table
 from studies.runner import Result
 from studies.statistics import LEVEL, crossed, holm, tango_interval, tango_p_equivalent
@@ -31,7 +31,10 @@ def tables(results: Results, findings: Sequence[Finding]) -> dict[str, str]:
         skilled = all(lead.mean > 0 and lead.p < LEVEL for lead in leads)
         column["Equivalent"] = f"{'yes' if p < LEVEL else 'not shown'} (p = {p:.2g})" if skilled else "untested"
 
-    exact = np.array([one["fused texts"] == one["exact texts"] for one in results.of(TASK, f"exact-{USUAL}")])
+    def same(rival: str) -> str:
+        alike = np.array([one["fused texts"] == one[f"{rival} texts"] for one in results.of(TASK, f"{rival}-{USUAL}")])
+        return f"{alike.sum()} of {alike.size}"
+
     changes = {(one.comparison.family, one.comparison.first.arm): one for one in findings}
 
     def swept(strength: float) -> list[str]:
@@ -49,7 +52,7 @@ def tables(results: Results, findings: Sequence[Finding]) -> dict[str, str]:
             ["", *(f"Scale {strength:g}" for strength in PAIRED)],
             ([name, *(column[name] for column in columns)] for name in columns[0]),
         ),
-        "exact": f"With autograd in float64, {exact.sum()} of {exact.size} pairs are the same text.",
+        "rivals": table(["The fused gradient, against", "The same text"], ([RIVALS[one], same(one)] for one in RIVALS)),
         "sweep": table(
             ["Scale", "Holds, %", f"Minus scale {USUAL:g}", "Nats a token", "Minus unguided"], map(swept, SWEEP)
         ),
