@@ -10,7 +10,7 @@ import stillroom as sr
 from stillroom.elastic.config import Objective
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.training import Schedule, train
-from studies.budgets.design import ALONE, PLACED
+from studies.budgets.design import ALONE, LONG, PLACED
 from studies.budgets.tasks import PADDING, Split, splits, trivial
 from studies.runner import Bench, Cell, Result
 
@@ -24,11 +24,14 @@ def run(bench: Bench, cell: Cell) -> Result:
         length=task.length,
         vocabulary=1 + max(int(part.tokens.max()) for part in parts.values()),
         classes=None if rows.labels is None else 1 + int(rows.labels.max()),
-        positions=cell.task == PLACED,
+        positions=cell.task in (PLACED, LONG),
     )
     alone = next((budget for budget, arm in ALONE.items() if arm == cell.arm), None)
-    config, objective = replace(full, channels=alone or full.channels), cast(Objective, "fixed" if alone else cell.arm)
-    steps = max(1, round(task.steps * full.flops(full.channels) / step_cost(config, objective)))
+    name, as_many, _ = cell.arm.partition("-as-many")
+    config, objective = replace(full, channels=alone or full.channels), cast(Objective, "fixed" if alone else name)
+    steps = max(
+        1, round(task.steps * full.flops(full.channels) / step_cost(config, "distilled" if as_many else objective))
+    )
 
     torch.manual_seed(cell.seed)
     model = sr.ElasticSSM(config).to(hardware.device)
@@ -48,7 +51,7 @@ def run(bench: Bench, cell: Cell) -> Result:
     history = train(model, loss_at, lambda: 0.0, schedule, bench.scratch(cell) / "checkpoint.pt")
 
     result = {"steps": np.array(steps), "training_seconds": np.array(history.seconds)}
-    for name in ("validation", "test"):
+    for name in ("validation",) if cell.task == LONG else ("validation", "test"):
         part = parts[name]
         truth = part.tokens[:, 1:] if part.labels is None else part.labels[:, None]
         said = {k: _predicted(model, part, k, hardware) for k in (config.budgets if config == full else [alone])}

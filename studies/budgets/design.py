@@ -10,6 +10,8 @@ from studies.runner import Cell
 CHAIN = ("truncated", "dropout", "anchored", "distilled")
 ALONE = {2: "only-2", 8: "only-8", 32: "truncated"}  # The model that is trained at each of these budgets alone.
 MAIN, PLACED = "mnist", "mnist-placed"
+# A follow-up, for the default: training as long as the product's, and dropout with only as many steps as distilled.
+LONG, FOLLOW_UP = "mnist-long", ("distilled", "dropout", "dropout-as-many")
 MARGIN = 0.02
 
 
@@ -39,6 +41,7 @@ _CPU = {
     "listops": Task(64, 800, 0.008),
     "bytes": Task(256, 400, 0.015, batch_size=8, judged=200),
     PLACED: Task(196, 400, 0.015, judged=1600),
+    LONG: Task(196, 3000, 0.015, judged=4000),
 }
 _PAPER = {
     MAIN: Task(784, 40_000, 1e-3, 32, 5, 5000),
@@ -47,6 +50,7 @@ _PAPER = {
     "listops": Task(2048, 60_000, 1e-3, 32, 3, 2000),
     "bytes": Task(4096, 20_000, 1e-3, 8, 3, 400),
     PLACED: Task(784, 40_000, 1e-3, 32, 3, 5000),
+    LONG: Task(784, 300_000, 1e-3, 32, 3, 5000),
 }
 SCALES = {
     "cpu": Scale("tiny", _CPU),
@@ -56,11 +60,16 @@ SCALES = {
 
 
 def cells(scale: Scale) -> list[Cell]:
+    def arms(task: str, seed: int) -> tuple[str, ...]:
+        if task == LONG:
+            return FOLLOW_UP
+        return (*CHAIN, ALONE[2], ALONE[8]) if task != PLACED and seed < Task.seeds else CHAIN
+
     return [
         Cell(name, arm, seed)
         for name, task in scale.tasks.items()
         for seed in range(task.seeds)
-        for arm in dict.fromkeys([*CHAIN, *(ALONE.values() if name != PLACED and seed < Task.seeds else ())])
+        for arm in arms(name, seed)
     ]
 
 
@@ -69,7 +78,7 @@ def comparisons(scale: Scale) -> list[Comparison]:
         return Side(task, arm, f"test@{budget}")
 
     named = []
-    for task in scale.tasks:
+    for task in (task for task in scale.tasks if task != LONG):
         for earlier, later in pairwise(CHAIN):
             family = f"{task}: {later} − {earlier}"
             named += [Comparison(family, side(task, later, k), side(task, earlier, k)) for k in BUDGETS]

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from scipy.stats import norm
 
 from stillroom.elastic.config import BUDGETS
-from studies.budgets.design import ALONE, CHAIN, MAIN, PLACED
+from studies.budgets.design import ALONE, CHAIN, FOLLOW_UP, LONG, MAIN, PLACED
 from studies.comparisons import Finding, Results, Side
 from studies.pages import COLOURS, POINTS, bracketed, curve, family, marked, panels, spelled, table
 from studies.runner import Result
@@ -26,7 +26,7 @@ def advantage(results: Results, side: Side) -> np.ndarray:
 
 
 def tables(results: Results, findings: Sequence[Finding]) -> dict[str, str]:
-    tasks, steps = list(results.scale.tasks), [f"{later} − {earlier}" for earlier, later in pairwise(CHAIN)]
+    tasks, steps = _tested(results), [f"{later} − {earlier}" for earlier, later in pairwise(CHAIN)]
     header = [f"K={budget}" for budget in BUDGETS]
 
     def row(task: str, name: str) -> list[str]:
@@ -49,20 +49,25 @@ def tables(results: Results, findings: Sequence[Finding]) -> dict[str, str]:
             ["", *CHAIN, "r, across arms", "r, within arms"], ([task, *_disagreement(results, task)] for task in tasks)
         ),
         "validation": table(
-            ["Distilled minus", *CHAIN[:-1]],
+            ["Minus distilled", "K=2", "K=32", "Every budget"],
             (
-                [label, *(_from_default(results, arm, name) for arm in CHAIN[:-1])]
-                for label, name in (("K=2", "validation@2"), ("K=32", "validation@32"), ("Every budget", "validation"))
+                _from_distilled(results, task, arm)
+                for task, arms in ((PLACED, CHAIN[:-1]), (LONG, FOLLOW_UP[1:]))
+                for arm in arms
             ),
         ),
         "compute": table(["", *CHAIN], _compute(results)),
     }
 
 
-def _from_default(results: Results, arm: str, name: str) -> str:
-    return spelled(
-        crossed(results.difference(Side(PLACED, "distilled", name), Side(PLACED, arm, name))), **POINTS, sign="+"
-    )
+def _tested(results: Results) -> list[str]:
+    return [task for task in results.scale.tasks if task != LONG]
+
+
+def _from_distilled(results: Results, task: str, arm: str) -> list[str]:
+    names = "validation@2", "validation@32", "validation"
+    gaps = (crossed(results.difference(Side(task, arm, name), Side(task, "distilled", name))) for name in names)
+    return [f"{task}: {arm}", *(spelled(gap, **POINTS, sign="+") for gap in gaps)]
 
 
 def _disagreement(results: Results, task: str) -> list[str]:
@@ -91,7 +96,7 @@ def _compute(results: Results) -> list[list[str]]:
 
 def plot(results: Results) -> Figure:
     figure, every = panels(2, 3)
-    for axes, task in zip(every, results.scale.tasks, strict=True):
+    for axes, task in zip(every, _tested(results), strict=True):
         for place, (arm, colour) in enumerate(zip(CHAIN, COLOURS, strict=False)):
             estimates = [results.estimate(Side(task, arm, f"test@{budget}")) for budget in BUDGETS]
             curve(axes, np.multiply(BUDGETS, 1.02 ** (place - 1.5)), estimates, color=colour, label=arm)
@@ -103,6 +108,6 @@ def plot(results: Results) -> Figure:
         axes.set(title=task, xscale="log", xlabel="Budget, K", xticks=BUDGETS, xticklabels=BUDGETS)
         axes.xaxis.set_minor_locator(NullLocator())
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    every[0].set_ylabel("Test accuracy"), every[3].set_ylabel("Test accuracy")
+    figure.supylabel("Test accuracy", fontsize="medium")
     figure.legend(*every[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
     return figure

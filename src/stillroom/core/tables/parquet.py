@@ -121,9 +121,8 @@ def _widened(column: pl.Series, kind: pl.DataType, path: Path) -> pl.Series:
 
 def _type(root: Path, column: str, shapes: list[pl.DataFrame]) -> pl.DataType:
     """One that holds every file's values, as a float does integers."""
-    kinds = list(dict.fromkeys(shape[column].dtype for shape in shapes if shape[column].dtype != pl.Null)) or [
-        pl.Null()
-    ]
+    if not (kinds := list(dict.fromkeys(shape[column].dtype for shape in shapes if shape[column].dtype != pl.Null))):
+        return pl.Null()
     families = {"number" if kind.is_numeric() else "text" if kind in _TEXTS else kind.base_type() for kind in kinds}
     if len(families) == 1:
         with suppress(pl.exceptions.PolarsError):
