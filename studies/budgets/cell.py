@@ -27,8 +27,11 @@ def run(bench: Bench, cell: Cell) -> Result:
         positions=cell.task in (PLACED, LONG),
     )
     alone = next((budget for budget, arm in ALONE.items() if arm == cell.arm), None)
-    name, as_many, _ = cell.arm.partition("-as-many")
-    config, objective = replace(full, channels=alone or full.channels), cast(Objective, "fixed" if alone else name)
+    trained_as, as_many, _ = cell.arm.partition("-as-many")
+    config, objective = (
+        replace(full, channels=alone or full.channels),
+        cast(Objective, "fixed" if alone else trained_as),
+    )
     steps = max(
         1, round(task.steps * full.flops(full.channels) / step_cost(config, "distilled" if as_many else objective))
     )
@@ -48,9 +51,9 @@ def run(bench: Bench, cell: Cell) -> Result:
             return model.loss(tokens, labels, mask, objective=objective, budget=budget)
 
     schedule = Schedule(steps=steps, learning_rate=task.learning_rate, check_every=steps, patience=None)
-    history = train(model, loss_at, lambda: 0.0, schedule, bench.scratch(cell) / "checkpoint.pt")
+    train(model, loss_at, lambda: 0.0, schedule, bench.scratch(cell) / "checkpoint.pt")
 
-    result = {"steps": np.array(steps), "training_seconds": np.array(history.seconds)}
+    result = {"steps": np.array(steps)}
     for name in ("validation",) if cell.task == LONG else ("validation", "test"):
         part = parts[name]
         truth = part.tokens[:, 1:] if part.labels is None else part.labels[:, None]

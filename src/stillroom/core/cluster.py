@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from stillroom.core.errors import StillroomError
+from stillroom.core.errors import StillroomError, first_line
 from stillroom.core.extras import installed
 from stillroom.core.progress import counted, notice
 
@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 ADDRESS, CONNECT_SECONDS = "RAY_ADDRESS", 10
 ITEMS_PER_WORKER, FEWEST_ITEMS = 2, 16  # In a window. Two windows are in memory at once.
+_HOST_AND_PORT = re.compile(r"(?:ray://)?\[?(.+?)\]?:([0-9]+)")
 _ready: dict[str, Callable[[Any], Any]] = {}  # In a worker: the last function that it made.
 
 
@@ -79,13 +80,11 @@ def connect() -> Any:
     if not ray.is_initialized():
         options = {} if address else {"include_dashboard": False}
         try:
-            if port := re.fullmatch(
-                r"(?:ray://)?\[?(.+?)\]?:([0-9]+)", address or ""
-            ):  # Ray would try for ten minutes.
+            if port := _HOST_AND_PORT.fullmatch(address or ""):  # Ray would try for ten minutes.
                 socket.create_connection((port[1], int(port[2])), CONNECT_SECONDS).close()
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:  # A bad address, a silent one and another version each raise their own type.
-            cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+            cause = first_line(error)
             raise StillroomError(
                 f"Cannot reach Ray at {address or 'this machine'}: {cause}. Set {ADDRESS} to the head node's host:port,"
                 " or unset it for a local cluster."

@@ -10,6 +10,11 @@ class StillroomError(Exception):
     """Something the user can put right. The message names the cause and the remedy."""
 
 
+def first_line(error: BaseException) -> str:
+    """What another library's error says, to quote within a message."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+
+
 @contextmanager
 def writing(target: object) -> Iterator[None]:
     """Turn the operating system's refusal to write `target` into a message with a remedy."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stillroom.core.errors import StillroomError, writing
+from stillroom.core.errors import StillroomError, first_line, writing
 from stillroom.core.hashing import fingerprint
 
 
@@ -20,7 +20,7 @@ def loading(name: str) -> Iterator[None]:
         if getattr(error, "errno", None) is not None and not isinstance(error, FileNotFoundError):
             with writing(f"the download of {name}"):
                 raise
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        cause = first_line(error)
         if "trust_remote_code" in str(error):
             remedy = "It runs code of its own; if you trust that code, pass --trust-remote-code."
         else:

@@ -4,13 +4,14 @@ import re
 import tomllib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import warn
+from stillroom.core.tables.names import listed
 
 MAX_LABELS = 1000
 
@@ -66,7 +67,7 @@ class LabelSet:
                 row = rows_before + cells.index(cell) + 1
                 raise StillroomError(
                     f'{source} has the label "{_clipped(cell or "")}" in data row {row:,}, but the '
-                    f"labels are {_listed(self.values)}. Correct or clear that cell, add the label to --labels when "
+                    f"labels are {listed(self.values)}. Correct or clear that cell, add the label to --labels when "
                     "you distil, or choose another column with --label-column."
                 )
             codes[cell] = positions[key]
@@ -77,7 +78,7 @@ class LabelSet:
         if all(_NUMBER.fullmatch(name) for name in self.names):
             first, last = self.values[0], self.values[-1]
             raise StillroomError(
-                f"The labels are bare numbers ({_listed(self.names)}), and a teacher needs to know what they mean. "
+                f"The labels are bare numbers ({listed(self.names)}), and a teacher needs to know what they mean. "
                 "Name each one in a file, and pass it as --labels labels.toml:\n\n"
                 f'    "{first}" = "negative"\n'
                 f'    "{last}" = {{ name = "positive", description = "The writer is pleased." }}'
@@ -97,7 +98,7 @@ def declared_labels(given: Sequence[str] | Mapping[Any, Any] | str | Path | None
     if isinstance(given, Path) or (len(words) == 1 and words[0].lower().endswith(".toml")):
         return _from_mapping(_read_toml(Path(words[0])), words[0])
     if any(word.lower().endswith(".toml") for word in words):
-        raise StillroomError(f"--labels got {_listed(words)}. Give it either the labels or one TOML file.")
+        raise StillroomError(f"--labels got {listed(words)}. Give it either the labels or one TOML file.")
     return _checked([Label(word) for word in words], "--labels")
 
 
@@ -128,7 +129,7 @@ def resolve_labels(declared: LabelSet | None, cells: Sequence[str | None], sourc
         )
     if len(spellings) == 1:
         raise StillroomError(
-            f'{source} has only one label, "{_listed(spellings.values())}", and a classifier needs at least two. '
+            f'{source} has only one label, "{listed(spellings.values())}", and a classifier needs at least two. '
             "List them all with --labels, or choose another column with --label-column."
         )
     _warn_of_near_twins(spellings, source)
@@ -143,7 +144,7 @@ def _warn_of_near_twins(spellings: Mapping[str, str], source: str) -> None:
         if not _NUMBER.fullmatch(key):
             groups.setdefault(re.sub(r"[\s.,;:_'\"\u200b]|(?<=\w)-(?=\w)", "", key), []).append(f'"{spelling}"')
     if twins := [" and ".join(group) for group in groups.values() if len(group) > 1]:
-        warn(f"{source} has labels that differ only in punctuation: {_listed(twins)}. They count as different labels.")
+        warn(f"{source} has labels that differ only in punctuation: {listed(twins)}. They count as different labels.")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -162,7 +163,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _from_mapping(entries: Mapping[Any, Any], origin: str) -> LabelSet:
     if isinstance(inner := entries.get("labels"), Mapping) and not set(inner) <= {"name", "description"}:
         if strays := [str(key) for key in entries if key != "labels"]:
-            raise StillroomError(f"{origin} has {_listed(strays)} outside [labels]. Move or remove that.")
+            raise StillroomError(f"{origin} has {listed(strays)} outside [labels]. Move or remove that.")
         entries = inner
 
     labels = []
@@ -201,8 +202,3 @@ def _checked(labels: list[Label], origin: str) -> LabelSet:
 
 def _clipped(word: str) -> str:
     return word if len(word) <= 60 else word[:60] + "…"
-
-
-def _listed(words: Iterable[str]) -> str:
-    clipped = [_clipped(word) for word in words]
-    return ", ".join(clipped[:20]) + (f" and {len(clipped) - 20:,} more" if len(clipped) > 20 else "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from stillroom.core.errors import StillroomError
+from stillroom.core.errors import StillroomError, first_line
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def choose_hardware(name: str = "auto") -> Hardware:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0].rstrip(".")
+        cause = first_line(error)
         raise StillroomError(f'The device "{name}" cannot be used: {cause}. Try --device cpu.') from error
 
     # bfloat16 is two to five times as fast as float32 on a processor with instructions for it, else slower.

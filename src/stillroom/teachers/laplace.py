@@ -20,7 +20,7 @@ from stillroom.core.cluster import Workers
 from stillroom.core.hashing import fingerprint
 from stillroom.core.metrics import Scored
 from stillroom.core.progress import progress
-from stillroom.modeling.acceleration import accelerated
+from stillroom.modeling.acceleration import accelerate, accelerated
 from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.teachers import cache
 from stillroom.teachers.curvature import Block, fit_posterior
@@ -64,8 +64,7 @@ class LaplaceTeacher:
     @cached_property
     def draws(self) -> dict[str, torch.Tensor]:
         sample = self.tokenize(self.training[:CURVATURE_ROWS])
-        with accelerated(self.model, torch.float32):
-            posterior = fit_posterior(self.model, self._measured(sample), len(sample) / len(self.training), self.seed)
+        posterior = fit_posterior(self.model, self._measured(sample), len(sample) / len(self.training), self.seed)
         return draw(self.model, posterior, self.seed)
 
     def narrow(self, texts: Sequence[str], truth: np.ndarray) -> None:
@@ -99,11 +98,12 @@ class LaplaceTeacher:
         parts = [batches[start : start + PART] for start in range(0, len(batches), PART)]
         work = ([padded([tokens[row] for row in rows], self.pad_id) for rows in part] for part in parts)
 
-        answered = chain.from_iterable(self._push(work))
-        with progress("Asking the teacher", sum(map(len, tokens))) as advance:
-            for rows, (answers, each) in zip(batches, answered, strict=True):
-                cache.remember([keys[row] for row in rows], answers, each, self.answers)
-                advance(sum(len(tokens[row]) for row in rows))
+        with accelerated(self.model, torch.float32):
+            answered = chain.from_iterable(self._push(work))
+            with progress("Asking the teacher", sum(map(len, tokens))) as advance:
+                for rows, (answers, each) in zip(batches, answered, strict=True):
+                    cache.remember([keys[row] for row in rows], answers, each, self.answers)
+                    advance(sum(len(tokens[row]) for row in rows))
 
     @cached_property
     def _push(self) -> Callable[[Iterable[Part]], Iterator[list[Answered]]]:
@@ -114,7 +114,8 @@ class LaplaceTeacher:
 
         def on_a_worker() -> Callable[[Part], list[Answered]]:
             place = choose_hardware(device).device
-            return partial(_pushed, replica().to(place), draws, place)
+            accelerate(model := replica().to(place), torch.float32)
+            return partial(_pushed, model, draws, place)
 
         return Workers(on_a_worker, gpus=device != "cpu").map
 
@@ -128,12 +129,11 @@ class LaplaceTeacher:
 
 def _pushed(model: torch.nn.Module, draws: dict[str, torch.Tensor], device: torch.device, part: Part) -> list[Answered]:
     steps, answered = {name: step.to(device) for name, step in draws.items()}, []
-    with accelerated(model, torch.float32):
-        for arrays in part:
-            start = time.perf_counter()
-            logits, shifts = linearised(model, steps, tuple(torch.as_tensor(one, device=device) for one in arrays))
-            answers = torch.cat([logits[:, None], shifts], 1).cpu().numpy()
-            answered.append((answers, (time.perf_counter() - start) / len(answers)))
+    for arrays in part:
+        start = time.perf_counter()
+        logits, shifts = linearised(model, steps, tuple(torch.as_tensor(one, device=device) for one in arrays))
+        answers = torch.cat([logits[:, None], shifts], 1).cpu().numpy()
+        answered.append((answers, (time.perf_counter() - start) / len(answers)))
     return answered
 
 

@@ -8,7 +8,7 @@ from stillroom.constraints.automata.fragments import MOST_EDGES, TooLarge
 from stillroom.constraints.schema.places import DEEPEST_NESTING, Place
 from stillroom.constraints.schema.reader import Limits, Reader
 from stillroom.constraints.schema.writer import Writer, punctuation
-from stillroom.core.errors import StillroomError
+from stillroom.core.errors import StillroomError, first_line
 from stillroom.core.progress import warn
 
 LADDER = (
@@ -56,5 +56,5 @@ def as_json(schema: Any) -> Any:
         schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
         return json.loads(schema if isinstance(schema, str | bytes) else json.dumps(schema))
     except (TypeError, ValueError, RuntimeError) as error:  # Pydantic's own errors are among the last.
-        cause, remedy = str(error).splitlines()[0].rstrip("."), "Give a dict, its JSON text, or a Pydantic model"
+        cause, remedy = first_line(error), "Give a dict, its JSON text, or a Pydantic model"
         raise StillroomError(f"The schema is not JSON: {cause}. {remedy}.") from None

@@ -14,6 +14,7 @@ from stillroom.core.tables.names import (
     TEXT_NAMES,
     is_usual,
     listed,
+    matching,
     name_key,
     name_words,
 )
@@ -26,7 +27,7 @@ _ANYONES_VALUES = {"true", "false", "yes", "no", "y", "n"}
 
 
 def find_column(frame: pl.DataFrame, wanted: str, source: str, flag: str) -> str:
-    matches = _matches(frame, wanted)
+    matches = matching(frame.columns, wanted)
     if len(matches) == 1:
         return matches[0]
     problem = f'several columns like "{wanted}"' if matches else f'no column "{wanted}"'
@@ -37,7 +38,7 @@ def choose_text_columns(
     frame: pl.DataFrame, options: TableOptions, source: str, remembered: Sequence[str] = ()
 ) -> tuple[str, ...]:
     """Take the columns that the flags name, else those that a model remembers, else the one clear choice."""
-    present = [name for name in remembered if _matches(frame, name)]
+    present = [name for name in remembered if matching(frame.columns, name)]
     if wanted := options.text_column or (remembered if len(present) == len(remembered) else ()):
         chosen = tuple(dict.fromkeys(find_column(frame, name, source, "--text-column") for name in wanted))
     elif present:
@@ -63,7 +64,7 @@ def choose_label_column(
 ) -> str | None:
     """Take the column that the flag names, else the one clear choice. None means that the table has no labels."""
     if (wanted := options.label_column) is not None:
-        if name_key(str(wanted)) == "none" and not _matches(frame, wanted):
+        if name_key(str(wanted)) == "none" and not matching(frame.columns, wanted):
             return None
         column = find_column(frame, wanted, source, "--label-column")
         if column in text_columns:
@@ -110,12 +111,6 @@ def label_values(frame: pl.DataFrame, column: str) -> list[str | None]:
     return [(cell and cell.strip()) or None for cell in as_text(frame[column])]
 
 
-def _matches(frame: pl.DataFrame, wanted: str) -> list[str]:
-    if wanted in frame.columns:
-        return [wanted]
-    return [name for name in frame.columns if name_key(name) == name_key(str(wanted))]
-
-
 def _is_id(name: str) -> bool:
     words = name_words(name)
     return not words or words[-1] in _ID_WORDS or words[0] == "unnamed" or name == "column_1"
@@ -135,7 +130,7 @@ def _is_prose(cells: list[str]) -> bool:
 
 
 def _clear_text_column(frame: pl.DataFrame, options: TableOptions, source: str) -> str:
-    labels = _matches(frame, options.label_column) if options.label_column else []
+    labels = matching(frame.columns, options.label_column) if options.label_column else []
     samples = {
         column.name: _sample(column)
         for column in frame

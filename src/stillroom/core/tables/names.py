@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 TEXT_NAMES = frozenset(
     """text sentence review message body content comment tweet document description utterance query question feedback
@@ -29,6 +29,11 @@ def name_words(name: str) -> list[str]:
 
 def is_usual(name: str, among: frozenset[str] = USUAL_NAMES) -> bool:
     return len(name) < 40 and "_".join(name_words(name)) in among
+
+
+def matching(names: Collection[str], wanted: str) -> list[str]:
+    """The name itself if it is there, and else those that differ from it only in case or outer spaces."""
+    return [wanted] if wanted in names else [name for name in names if name_key(name) == name_key(str(wanted))]
 
 
 def listed(names: Iterable[str]) -> str:

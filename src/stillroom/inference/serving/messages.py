@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
 from stillroom.core.tables.cells import as_text, joined
 from stillroom.core.tables.json_lines import mended
-from stillroom.core.tables.names import listed, name_key
+from stillroom.core.tables.names import listed, matching
 
 SHAPE = 'Send {"texts": ["…"]} or {"rows": [{…}]} as JSON, with the header Content-Type: application/json.'
 
@@ -76,7 +76,7 @@ def malformed(errors: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _cell(row: dict[str, Any], place: int, column: str) -> str | None:
-    keys = [column] if column in row else [key for key in row if name_key(key) == name_key(column)]
+    keys = matching(row, column)
     if len(keys) != 1:
         found = listed(row) or "none"
         raise HTTPException(422, f'rows[{place}] needs one key "{column}", and has {found}. Give it a text, or null.')
