@@ -52,6 +52,7 @@ def test_a_truncated_model_is_smaller_and_survives_saving(kind, tmp_path):
     model.truncated(4).save_pretrained(tmp_path)
     small = sr.ElasticSSM.from_pretrained(tmp_path)
 
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1  # Others may read the weights too.
     assert torch.equal(small(inputs), model(inputs, budget=4))
     dropped = sum(w.numel() for w in model.parameters()) - sum(w.numel() for w in small.parameters())
     assert dropped == 2 * 28 * (8 * 8 + 4 + 1)

@@ -36,6 +36,8 @@ def atomic_folder(target: Path, outdated: tuple[str, ...] = ()) -> Iterator[Path
         draft.mkdir(parents=True)
         try:
             yield draft
+            for weights in draft.glob("*.safetensors"):  # That library lets only the owner read what it writes.
+                weights.chmod(draft.stat().st_mode & 0o666)
             if target.exists():
                 _retire(old, target, outdated)  # Left by a kill just after an earlier swap.
                 target.rename(old)

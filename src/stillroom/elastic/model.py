@@ -1,7 +1,6 @@
 """The elastic model as a torch module."""
 
 import json
-import shutil
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import nn
 
 from stillroom.core import hub
@@ -136,8 +135,7 @@ class ElasticSSM(nn.Module):
         folder = Path(folder).expanduser()
         with atomic_file(folder / CONFIG) as config, atomic_file(folder / WEIGHTS) as weights:
             config.write_text(json.dumps({"format": FORMAT} | asdict(self.config), indent=2) + "\n")
-            save_file(self.state_dict(), weights)
-            shutil.copymode(config, weights)  # safetensors lets only the owner read what it writes.
+            weights.write_bytes(save(self.state_dict()))  # Unlike save_file, this lets others read the file.
 
     @classmethod
     def from_pretrained(cls, folder: str | Path) -> "ElasticSSM":

@@ -65,8 +65,6 @@ class RunFolder:
             model.save_pretrained(folder)
             generation.to_json_file(folder / "generation_config.json")
             Pretrained.open(source.name, source.trust_remote_code).tokenizer.save_pretrained(folder)
-            for file in folder.glob("*.safetensors"):
-                shutil.copymode(folder / "config.json", file)  # safetensors lets only the owner read what it writes.
 
     def finish(self, metrics: dict[str, Any], page: str) -> None:
         write_report(self.path, page, metrics)

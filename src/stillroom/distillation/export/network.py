@@ -1,7 +1,6 @@
 """The student's network as an ONNX graph of standard operators, and as safetensors."""
 
 import logging
-import shutil
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -79,5 +78,3 @@ def save_weights(student: Student, folder: Path) -> None:
     student.backbone.save_pretrained(folder)
     heads = {name: weight for name, weight in student.state_dict().items() if not name.startswith("backbone.")}
     save_file(heads, folder / "heads.safetensors")
-    for file in folder.glob("*.safetensors"):
-        shutil.copymode(next(folder.glob("*.json")), file)  # safetensors lets only the owner read what it writes.

@@ -1,7 +1,6 @@
 """A continuous model on disk: this package's own folder, or PLAID's released checkpoint."""
 
 import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -32,7 +31,6 @@ def save(network: Denoiser, tokenizer: Tokenizer, folder: Path) -> None:
         (draft / MANIFEST).write_text(json.dumps({"format": FORMAT, "shape": asdict(network.shape)}, indent=2) + "\n")
         tokenizer.save(str(draft / TOKENIZER))
         save_file(network.state_dict(), draft / WEIGHTS)
-        shutil.copymode(draft / MANIFEST, draft / WEIGHTS)  # safetensors lets only the owner read what it writes.
 
 
 def load(folder: Path) -> tuple[Denoiser, transformers.PreTrainedTokenizerFast]:
