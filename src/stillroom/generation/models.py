@@ -19,6 +19,7 @@ from stillroom.generation.settings import GenerateSettings
 from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import CHECKPOINTS
 
 
@@ -42,6 +43,7 @@ def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, token
     masked = _is_masked(opened)
     Vocabulary.of(opened.tokenizer)  # A tokenizer that cannot be aligned is refused before the weights are fetched.
     auto = transformers.AutoModel if is_diffusion_model(opened.config) else transformers.AutoModelForMaskedLM
+    hardware = hardware if masked else suited(hardware, opened)
     network = opened.load(hardware.dtype, auto if masked else None).requires_grad_(False).to(hardware.device)
     accelerate(network, hardware.dtype)
     return (MaskedSampler if masked else CausalSampler)(opened, network, rule, settings)

@@ -98,6 +98,11 @@ class Pretrained:
         }[self.kind]
 
 
+def sample_tokens(model: Any, count: int) -> torch.Tensor:
+    size = model.get_input_embeddings().weight.shape[0]
+    return torch.randint(size // 8, size // 2, (1, count), generator=torch.Generator().manual_seed(0)).to(model.device)
+
+
 def flops_per_token(module: torch.nn.Module) -> float:
     """Two operations for each weight of a matrix product. Embedding tables are only looked up."""
     tables = {id(part.weight) for part in module.modules() if isinstance(part, torch.nn.Embedding)}

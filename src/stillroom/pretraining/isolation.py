@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from stillroom.core.progress import notice
+from stillroom.modeling.pretrained import sample_tokens
 
 LENGTHS = (7, 3, 6)
 TOLERANCE, HALF_TOLERANCE = 1e-4, 0.05  # Of the logits' spread, in float32 and in 16 bits.
@@ -43,11 +44,6 @@ def _keeps_apart(model: Any) -> bool:
     # computed exactly as before. Only experts round differently then, since they batch the tokens sent to them.
     routed = any(name.endswith("experts") for name, _ in model.named_modules())
     return agree(packed, alone) and (routed or torch.equal(packed[:, first:], changed[:, first:]))
-
-
-def sample_tokens(model: Any, count: int) -> torch.Tensor:
-    size = model.get_input_embeddings().weight.shape[0]
-    return torch.randint(size // 8, size // 2, (1, count), generator=torch.Generator().manual_seed(0)).to(model.device)
 
 
 def agree(found: torch.Tensor, expected: torch.Tensor) -> bool:

@@ -10,8 +10,9 @@ from torch.nn.functional import cross_entropy
 
 from stillroom.core.progress import notice
 from stillroom.modeling.devices import Hardware
+from stillroom.modeling.pretrained import sample_tokens
 from stillroom.pretraining.batches import Batch
-from stillroom.pretraining.isolation import agree, sample_tokens
+from stillroom.pretraining.isolation import agree
 
 # Logits held at once, and those among them turned into float32 at once. On a CPU the latter stay in its cache.
 CPU_CHUNK, CPU_BLOCK, GPU_CHUNK = 1 << 25, 1 << 18, 1 << 28

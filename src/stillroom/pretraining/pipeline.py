@@ -13,6 +13,7 @@ from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, source_name
 from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.modeling.rounding import suited
 from stillroom.modeling.team import Team, assembled
 from stillroom.modeling.training import DivergenceError
 from stillroom.pretraining.corpus import Corpus, digest_of, store
@@ -126,6 +127,7 @@ def _train(
     team: Team,
     hardware: Hardware,
 ) -> dict[str, Any]:
+    hardware = suited(hardware, base)
     trainee = Trainee(base.load(), settings, length, hardware, team)
     team.led(lambda: folder.check_room(trainee.model))
     try:

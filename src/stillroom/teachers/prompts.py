@@ -18,6 +18,7 @@ from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.continuations import ContinuationScorer, shared_length
 from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
+from stillroom.modeling.rounding import suited
 from stillroom.teachers import cache
 from stillroom.teachers.dialogue import Dialogue
 from stillroom.teachers.opinions import Opinions, choose_members
@@ -146,6 +147,7 @@ class PromptTeacher:
 def _scorer(
     source: Pretrained, continuations: Contexts, hardware: Hardware
 ) -> Callable[[Contexts], Iterator[Answered]]:
+    hardware = suited(hardware, source)
     model = source.load(hardware.dtype).to(hardware.device).requires_grad_(False)
     accelerate(model, hardware.dtype)
     scorer = ContinuationScorer(model, continuations, hardware.batch_tokens)

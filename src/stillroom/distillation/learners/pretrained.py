@@ -21,6 +21,7 @@ from stillroom.distillation.students.networks import AdaptedStudent, CausalStude
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.lora import merge_adapters
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
+from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import History
 from stillroom.teachers.dialogue import Dialogue
 from stillroom.teachers.wording import Prompt
@@ -112,6 +113,7 @@ class PretrainedLearner(Learner):
         self.model.tokenizer.save_pretrained(folder)
 
     def _untrained_student(self) -> AdaptedStudent:
+        self.hardware = suited(self.hardware, self.model)  # Not before now, since a plan fetches no weights.
         return self._around()(self.model.load())
 
     def _around(self) -> Callable[[Any], AdaptedStudent]:
