@@ -43,15 +43,15 @@ ARMS = ORIGINAL | VARIED
 @dataclass(frozen=True)
 class Scale:
     models: tuple[str, str] = ("HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m")
-    tokens: int = 12_288
-    steps: tuple[int, int] = (2048, 128)
+    tokens: int = 6144
+    steps: tuple[int, int] = (1024, 64)
     """Tokens in a large step and in a small one."""
     learning_rate: float | None = None
     length: int = 256
-    texts: int = 24
+    texts: int = 20
     """Of each kind, for bits per byte."""
-    questions: int = 120
-    puzzles: int = 3
+    questions: int = 100
+    puzzles: int = 2
     """Of each retrieval task. Only the main task has them."""
     seeds: tuple[int, int] = (5, 3)
 
