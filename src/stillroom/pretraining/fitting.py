@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint as recomputed
 
+from stillroom.core.progress import notice
 from stillroom.modeling.acceleration import accelerated
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.lora import add_adapters, blocks, merge_adapters
@@ -24,6 +26,7 @@ FULL_RATE, LORA_RATE = 5e-5, 5e-4
 CHECKS, FEWEST_STEPS_BETWEEN_CHECKS = 8, 10
 CPU_MICRO_BATCH, GPU_MICRO_BATCH = 512, 4096
 WIDEST_PLAIN = 128
+MOST_UNSEEN_NATS, FEWEST_TO_JUDGE = 0.05, 100  # A token, and tokens.
 
 
 def micro_batch_tokens(settings: PretrainSettings, hardware: Hardware) -> int:
@@ -83,7 +86,7 @@ class Trainee:
             steps=len(course), learning_rate=learning_rate(self.settings), check_every=every, patience=None
         )
         with self.quickened():
-            return train(
+            history = train(
                 self.model,
                 lambda step: self.losses(course.pieces(step, self.settings.averaging)),
                 lambda: self.nats_per_token(held_out),
@@ -91,6 +94,22 @@ class Trainee:
                 checkpoint,
                 self.team,
             )
+        self.drop_unseen_harm(held_out, history.checks[-1][1])
+        return history
+
+    @torch.no_grad()
+    def drop_unseen_harm(self, held_out: list[Piece], as_trained: float) -> None:
+        """A 16-bit product does not see an update below a weight's last digit, so such updates pile up unchecked."""
+        if self.hardware.dtype == torch.float32 or self.settings.lora or sum(map(len, held_out)) < FEWEST_TO_JUDGE:
+            return
+        self.loss.hardware = replace(self.hardware, dtype=torch.float32)
+        harm = self.nats_per_token(held_out) - as_trained
+        self.loss.hardware = self.hardware
+        if harm > MOST_UNSEEN_NATS:
+            notice("The model does worse in float32 than it did in training, so its matrices are rounded to 16 bits.")
+            for weight in self.model.parameters():
+                if weight.ndim > 1:
+                    weight.copy_(weight.to(self.hardware.dtype))
 
     def quickened(self) -> AbstractContextManager[None]:
         return nullcontext() if self.settings.shard else accelerated(self.model, self.hardware.dtype)
