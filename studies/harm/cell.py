@@ -10,7 +10,7 @@ import polars as pl
 from scipy.stats import entropy
 
 import stillroom as sr
-from studies.harm.design import ARMS, GENERAL, MAIN, OTHER_CORPUS, OTHER_MODEL, UNTOUCHED
+from studies.harm.design import ARMS, GENERAL, MAIN, OTHER_CORPUS, UNTOUCHED
 from studies.runner import Bench, Cell, Result
 
 SHORTEST_PARAGRAPH = 200  # WikiText's shorter lines are headings.
@@ -18,7 +18,7 @@ SHORTEST_PARAGRAPH = 200  # WikiText's shorter lines are headings.
 
 def run(bench: Bench, cell: Cell) -> Result:
     scale, scratch, result = bench.scale, bench.scratch(cell), {}
-    model = scale.models[cell.task == OTHER_MODEL]
+    model = scale.models[cell.task != MAIN]
     if cell.arm != UNTOUCHED:
         arm, (large, small), out = ARMS[cell.arm], scale.steps, scratch / "run"
         shutil.rmtree(out / "model", ignore_errors=True)  # Of a cell that was stopped while it probed.

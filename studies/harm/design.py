@@ -43,6 +43,7 @@ ARMS = ORIGINAL | VARIED
 @dataclass(frozen=True)
 class Scale:
     models: tuple[str, str] = ("HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m")
+    """For the main task, and for the other two."""
     tokens: int = 6144
     steps: tuple[int, int] = (1024, 64)
     """Tokens in a large step and in a small one."""
