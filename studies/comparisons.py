@@ -79,12 +79,15 @@ def judge(
         members = [one for one in comparisons if one.family == family]
         differences = [crossed(results.difference(one.first, one.second)) for one in members]
         differ = holm([one.p for one in differences]) < LEVEL
-        agree = holm([gap.p_equivalent(one.margin or 0) for one, gap in zip(members, differences, strict=True)]) < LEVEL
+        claims = {
+            one: gap.p_equivalent(one.margin) for one, gap in zip(members, differences, strict=True) if one.margin
+        }
+        agree = dict(zip(claims, holm(list(claims.values())) < LEVEL, strict=True))
 
-        for one, gap, differs, agrees in zip(members, differences, differ, agree, strict=True):
+        for one, gap, differs in zip(members, differences, differ, strict=True):
             testable = one.margin is None or (skilled(one.first) and skilled(one.second))
             outcome: Outcome = "open" if testable else "untested"
-            if agrees and testable:
+            if agree.get(one) and testable:
                 outcome = "equivalent"
             elif differs:
                 outcome = "higher" if gap.mean > 0 else "lower"

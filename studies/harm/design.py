@@ -55,12 +55,14 @@ class Scale:
     puzzles: int = 2
     """Of each retrieval task. Only the main task has them."""
     seeds: tuple[int, int] = (5, 3)
+    float32: bool = True
+    """Train in it. The updates of a few steps are below the last digit of bfloat16, and those of many are not."""
 
 
 _LARGE = "meta-llama/Meta-Llama-3-8B-Instruct", "Qwen/Qwen2.5-7B-Instruct"
 SCALES = {
     "cpu": Scale(),
-    "paper": Scale(_LARGE, 1_220_000, (16_384, 64), 1e-5, 4096, 500, 2376, 100),
+    "paper": Scale(_LARGE, 1_220_000, (16_384, 64), 1e-5, 4096, 500, 2376, 100, float32=False),
     "smoke": Scale(("EleutherAI/pythia-70m",) * 2, 128, (128, 64), None, 200, 3, 4, 1, (2, 2)),
 }
 

@@ -1,5 +1,6 @@
 """The tables and the plot."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from studies.statistics import crossed, ratio_interval
 
 TITLES = ("WikiText, bits", "Short texts, bits", "Long texts, bits", "ARC-Easy, %", "Retrieval, %", "Retrieval, bits")
 CHANCE = 0.25
+FEWEST_FOR_AN_INTERVAL = 5  # Puzzles. With two, it is wider than the scale.
 
 
 def measure(result: Result, name: str) -> np.ndarray:
@@ -48,7 +50,10 @@ def tables(results: Results, findings: Sequence[Finding]) -> dict[str, str]:
         return table([task, *TITLES[: len(names)]], rows)
 
     def puzzle(name: str) -> list[str]:
-        return [*start(MAIN, [name]), *(gaps(MAIN, arm, UNTOUCHED, [name])[0] for arm in ORIGINAL)]
+        cells = [*start(MAIN, [name]), *(gaps(MAIN, arm, UNTOUCHED, [name])[0] for arm in ORIGINAL)]
+        if results.scale.puzzles >= FEWEST_FOR_AN_INTERVAL:
+            return cells
+        return [re.sub(r" ±[\d.]+|\*", "", cell) for cell in cells]
 
     return {task: whole(task) for task in TASKS} | {
         "varied": table(["Minus B", *TITLES], ([arm, *gaps(MAIN, arm, "B", HEADLINE)] for arm in VARIED)),
@@ -67,7 +72,7 @@ def _recovery(results: Results, task: str, name: str) -> str:
     above, below = (results.difference(Side(task, arm, name), Side(task, "C", name)) for arm in "BA")
     low, high = ratio_interval(above, below)
     if not np.isfinite(low):
-        return "A and C do not differ"
+        return "unbounded"
     return bracketed(above.mean() / below.mean(), low, high, ".2f")
 
 

@@ -18,6 +18,7 @@ TEACHERS = ("laplace", "prompts")
 NOISES, SHIFTS, PRECISIONS = (15, 30), (30, 60), (3, 10, 100)  # The first two are in percent.
 MARGIN = 0.03
 QUALITY = ("accuracy", "ece", "nll", "brier", "auroc", "wasserstein")
+OF_CONTROLS = (*QUALITY, "rank", "miss", "stopping")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Arm:
     form: str = "matched"
     precision: float = 10.0
     noise: int = 0
+
+    @property
+    def has_spread(self) -> bool:
+        """Whether its targets hold a disagreement, without which a student has no `epistemic`."""
+        return self.targets in ("opinions", "permuted")
 
 
 GRID = {
@@ -121,6 +127,7 @@ def comparisons(scale: Scale) -> list[Comparison]:
     for task, teacher in product(CONTROLLED, TEACHERS):
         add("main", task, (f"{teacher}-dirichlet", f"{teacher}-permuted"), "rank")
         add("amount", task, (f"{teacher}-dirichlet", f"{teacher}-permuted"), "miss")
+        add("beyond", task, (f"{teacher}-dirichlet", f"{teacher}-permuted"), "rank beyond entropy")
 
     for task, teacher in product(QUESTIONS, TEACHERS):
         heads = student, _ = f"{teacher}-dirichlet", f"{teacher}-softmax"
@@ -131,9 +138,11 @@ def comparisons(scale: Scale) -> list[Comparison]:
         add("rank over entropy", task, heads, "rank", "rank by entropy")
         add("auroc over entropy", task, heads, "auroc", "auroc by entropy")
 
-    for measure, task, (name, arm) in product((*QUALITY, "stopping"), CONTROLLED, (PERMUTED | CONTROLS).items()):
-        if measure != "stopping" or name != "stop-on-teacher":  # Its value is a loss against other targets.
-            add(f"controls: {measure}", task, (name, f"{arm.teacher}-dirichlet"), measure)
+    for measure, task, (name, arm) in product(OF_CONTROLS, CONTROLLED, (PERMUTED | CONTROLS).items()):
+        if (measure, name) == ("stopping", "stop-on-teacher") or (measure == "miss" and not arm.has_spread):
+            continue  # The one is a loss against other targets, and the other has nothing to measure.
+        alike = f"{measure} by entropy" if measure in ("auroc", "wasserstein") and not arm.has_spread else measure
+        add(f"controls: {measure}", task, (name, f"{arm.teacher}-dirichlet"), measure, alike)
 
     for task, model, kind in product(CONTROLLED, ("teacher", "dirichlet"), ("aleatoric", "epistemic")):
         clean = f"laplace-{model}"

@@ -5,16 +5,28 @@ from itertools import product
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import spearmanr, wasserstein_distance
+from scipy.stats import rankdata, spearmanr, wasserstein_distance
 
 from stillroom.core.metrics import Scored, auroc, figures
 from studies.comparisons import Finding, Results, Side
-from studies.inheritance.design import CONTROLLED, CONTROLS, NOISES, PERMUTED, QUALITY, QUESTIONS, SHIFTS, TEACHERS
+from studies.inheritance.design import (
+    ARMS,
+    CONTROLLED,
+    CONTROLS,
+    NOISES,
+    OF_CONTROLS,
+    PERMUTED,
+    QUALITY,
+    QUESTIONS,
+    SHIFTS,
+    TEACHERS,
+)
 from studies.pages import COLOURS, POINTS, curve, family, marked, panels, spelled, table
 from studies.runner import Result
 from studies.statistics import crossed, pseudo_values
 
 TITLES = ("Accuracy, %", "ECE", "NLL", "Brier", "AUROC", "Wasserstein")
+MAIN = (("Rank", "rank", "main"), ("Beyond entropy", "rank beyond entropy", "beyond"), ("Miss", "miss", "amount"))
 KINDS = ("aleatoric", "epistemic")
 
 
@@ -41,6 +53,8 @@ def measure(result: Result, name: str) -> np.ndarray:
             return pseudo_values(wasserstein_distance, own, result[f"foreign {doubt}"])
         case "rank":
             return pseudo_values(lambda *pair: spearmanr(*pair).statistic, own, result["taught"])
+        case "rank beyond entropy":
+            return pseudo_values(_partial_rank, own, result["taught"], result["test entropy"])
         case "miss":
             return np.abs(own - result["taught"])
         case "aleatoric" | "epistemic":
@@ -49,6 +63,12 @@ def measure(result: Result, name: str) -> np.ndarray:
             values = values if name == "epistemic" else result[f"{role} entropy"] - values
             return values[: len(result[f"{SHIFTS[0]} entropy"])] if shift else values
     return result[name]
+
+
+def _partial_rank(*columns: np.ndarray) -> float:
+    """Spearman's correlation of the first two, with the third held fixed."""
+    (_, both, first), (_, _, second), _ = np.corrcoef(rankdata(columns, axis=1))
+    return (both - first * second) / np.sqrt((1 - first**2) * (1 - second**2))
 
 
 def advantage(results: Results, side: Side) -> np.ndarray:
@@ -70,25 +90,15 @@ def tables(results: Results, findings: Sequence[Finding]) -> dict[str, str]:
         return spelled(crossed(each[None]), digits=0)
 
     main, grid = list(product(CONTROLLED, TEACHERS)), list(product(QUESTIONS, TEACHERS))
-    models = ("teacher", "tempered", "dirichlet", "softmax")
+    models, spreads = ("teacher", "tempered", "dirichlet", "softmax"), ("dirichlet", "permuted")
     claims = ("as accurate", "better calibrated", "than tempered", "heads", "rank over entropy", "auroc over entropy")
     return {
         "main": table(
-            ["", "Rank: true spread", "Permuted", "Difference", "Miss: true spread", "Permuted", "Difference"],
+            ["", "True spread", "Permuted", "Difference"],
             (
-                [
-                    f"{task}, {teacher}",
-                    *(
-                        cell
-                        for name, gap in zip(("rank", "miss"), gaps, strict=True)
-                        for cell in (
-                            value(task, f"{teacher}-dirichlet", name),
-                            value(task, f"{teacher}-permuted", name),
-                            gap,
-                        )
-                    ),
-                ]
-                for (task, teacher), gaps in zip(main, columns("main", "amount"), strict=True)
+                [f"{title}: {task}, {teacher}", *(value(task, f"{teacher}-{arm}", name) for arm in spreads), gap]
+                for title, name, compared in MAIN
+                for (task, teacher), (gap,) in zip(main, columns(compared), strict=True)
             ),
         ),
         "claims": table(
@@ -125,9 +135,11 @@ def _form(name: str) -> dict:
 
 def _controls(results: Results, findings: Sequence[Finding], task: str) -> str:
     changes = {one.comparison.first: one for one in findings if one.comparison.family.startswith("controls")}
-    names, rows = (*QUALITY, "stopping"), []
+    rows = []
 
     def cell(side: Side) -> str:
+        if side.measure == "miss" and not ARMS[side.arm].has_spread:
+            return ""
         form = _form(side.measure)
         return marked(changes[side], **form) if side in changes else spelled(results.estimate(side), **form)
 
@@ -138,8 +150,8 @@ def _controls(results: Results, findings: Sequence[Finding], task: str) -> str:
         ):
             step = np.median([one["step"] for one in results.of(task, arm)])
             label = f"**{arm}**" if arm.endswith("dirichlet") else arm
-            rows.append([label, *(cell(Side(task, arm, name)) for name in names), f"{step:.0f}"])
-    return table([task, *TITLES, "Stopping loss", "At step"], rows)
+            rows.append([label, *(cell(Side(task, arm, name)) for name in OF_CONTROLS), f"{step:.0f}"])
+    return table([task, *TITLES, "Rank", "Miss", "Stopping loss", "At step"], rows)
 
 
 def _noise_and_shift(findings: Sequence[Finding]) -> list[list[str]]:
@@ -177,6 +189,6 @@ def plot(results: Results) -> Figure:
             curve(shifted, (0, *SHIFTS), list(map(results.estimate, sides)), **style)
         noisy.set(xlabel="Labels changed, %", ylabel="Nats", xticks=(0, *NOISES), ylim=(0, None))
         shifted.set(xlabel="Words replaced, %", xticks=(0, *SHIFTS), ylim=(0, None))
-    every[0].legend(frameon=False, markerscale=3)
+    every[0].legend(frameon=False, markerscale=3, loc="upper left")
     figure.legend(*every[1].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     return figure

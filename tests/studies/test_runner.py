@@ -9,6 +9,7 @@ from studies.__main__ import STUDIES
 from studies.budgets import tasks
 from studies.comparisons import Comparison, Results, Side, judge
 from studies.runner import Bench, Cell, locked, run_cells
+from studies.statistics import crossed
 
 SKILL = {"trivial": 0.0, "idle": 0.0, "lazy": 0.0, "good": 1.0, "twin": 1.0, "better": 1.5}
 CELLS = [Cell("task", arm, seed) for arm in SKILL for seed in range(5)]
@@ -52,6 +53,16 @@ def test_equivalence_is_claimed_only_between_arms_that_beat_the_baseline(tmp_pat
     findings = judge(results, named, lambda results, one: results.difference(one, side("trivial")))
 
     assert [one.outcome for one in findings] == ["equivalent", "untested", "higher", "open", "lower"]
+
+
+def test_an_equivalence_is_not_corrected_for_comparisons_that_claim_none(tmp_path):
+    run_cells(bench := Bench(tmp_path, tmp_path, None), CELLS, noisy)
+    results = Results(bench, CELLS, dict.get)
+    pair = Side("task", "twin", "score"), Side("task", "good", "score")
+    gap = crossed(results.difference(*pair))
+    named = [Comparison("all", *pair, abs(gap.mean) + gap.half_width), *[Comparison("all", *pair)] * 20]
+
+    assert judge(results, named, lambda results, one: results.values(one))[0].outcome == "equivalent"
 
 
 def test_publishing_replaces_the_tables_and_keeps_the_words(tmp_path):
