@@ -18,6 +18,7 @@ TEACHERS = ("laplace", "prompts")
 NOISES, SHIFTS, PRECISIONS = (15, 30), (30, 60), (3, 10, 100)  # The first two are in percent.
 MARGIN = 0.03
 QUALITY = ("accuracy", "ece", "nll", "brier", "auroc", "wasserstein")
+MAIN = {"main": "rank", "amount": "miss", "beyond": "rank beyond entropy"}  # Each family's measure.
 OF_CONTROLS = (*QUALITY, "rank", "miss", "stopping")
 
 
@@ -124,10 +125,8 @@ def comparisons(scale: Scale) -> list[Comparison]:
         first, second = Side(task, arms[0], measures[0]), Side(task, arms[1], measures[-1])
         named.append(Comparison(family, first, second, margin))
 
-    for task, teacher in product(CONTROLLED, TEACHERS):
-        add("main", task, (f"{teacher}-dirichlet", f"{teacher}-permuted"), "rank")
-        add("amount", task, (f"{teacher}-dirichlet", f"{teacher}-permuted"), "miss")
-        add("beyond", task, (f"{teacher}-dirichlet", f"{teacher}-permuted"), "rank beyond entropy")
+    for task, teacher, (family, measure) in product(CONTROLLED, TEACHERS, MAIN.items()):
+        add(family, task, (f"{teacher}-dirichlet", f"{teacher}-permuted"), measure)
 
     for task, teacher in product(QUESTIONS, TEACHERS):
         heads = student, _ = f"{teacher}-dirichlet", f"{teacher}-softmax"

@@ -26,7 +26,7 @@ from studies.runner import Result
 from studies.statistics import crossed, pseudo_values
 
 TITLES = ("Accuracy, %", "ECE", "NLL", "Brier", "AUROC", "Wasserstein")
-MAIN = (("Rank", "rank", "main"), ("Beyond entropy", "rank beyond entropy", "beyond"), ("Miss", "miss", "amount"))
+MAIN_TITLES = {"main": "Rank", "beyond": "Beyond entropy", "amount": "Miss"}
 KINDS = ("aleatoric", "epistemic")
 
 
@@ -89,17 +89,17 @@ def tables(results: Results, findings: Sequence[Finding]) -> dict[str, str]:
         each = results.of(task, f"{teacher}-teacher")[0]["speed-ups"]
         return spelled(crossed(each[None]), digits=0)
 
-    main, grid = list(product(CONTROLLED, TEACHERS)), list(product(QUESTIONS, TEACHERS))
-    models, spreads = ("teacher", "tempered", "dirichlet", "softmax"), ("dirichlet", "permuted")
+    def main(title: str, finding: Finding) -> list[str]:
+        true, permuted = finding.comparison.first, finding.comparison.second
+        label = f"{title}: {true.task}, {ARMS[true.arm].teacher}"
+        return [label, value(*true), value(*permuted), marked(finding, **_form(true.measure))]
+
+    grid, models = list(product(QUESTIONS, TEACHERS)), ("teacher", "tempered", "dirichlet", "softmax")
     claims = ("as accurate", "better calibrated", "than tempered", "heads", "rank over entropy", "auroc over entropy")
     return {
         "main": table(
             ["", "True spread", "Permuted", "Difference"],
-            (
-                [f"{title}: {task}, {teacher}", *(value(task, f"{teacher}-{arm}", name) for arm in spreads), gap]
-                for title, name, compared in MAIN
-                for (task, teacher), (gap,) in zip(main, columns(compared), strict=True)
-            ),
+            (main(title, one) for name, title in MAIN_TITLES.items() for one in family(findings, name)),
         ),
         "claims": table(
             [
