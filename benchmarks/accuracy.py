@@ -18,16 +18,16 @@ from scipy.special import softmax
 
 from stillroom.core.metrics import Scored, figures
 from stillroom.distillation.estimate import estimate
-from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.pipeline import run
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.students.fitting import run_student
 from stillroom.distillation.syllabus import plan_prompts
 from stillroom.inference.classifier import Engine
 from stillroom.inference.evaluation import evaluate_table
 from stillroom.inference.settings import EvaluateSettings
 from stillroom.modeling.devices import choose_hardware
+from stillroom.students.fitting import run_student
+from stillroom.students.learners.pretrained import PretrainedLearner
 
 ALL = 10**9
 

@@ -14,8 +14,8 @@ from mapie.classification import SplitConformalClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import stillroom as sr
-from stillroom.inference.certification import Evidence, certify
-from stillroom.inference.conformal import candidate_mask, candidate_threshold
+from stillroom.trust.certification import Evidence, certify
+from stillroom.trust.conformal import candidate_mask, candidate_threshold
 
 SAMPLES, TUNING_ROWS, CERTIFYING_ROWS = 1000, 150, (120, 1000)
 MAX_ERROR, CONFIDENCE = 0.05, 0.9

@@ -20,15 +20,15 @@ from scipy.special import entr, softmax
 from scipy.stats import spearmanr
 
 from stillroom.core.metrics import Scored, figures
-from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.lesson import targets_for
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DirichletSettings, DistillSettings
-from stillroom.distillation.students.fitting import run_student
-from stillroom.distillation.students.losses import dirichlet_epistemic
 from stillroom.distillation.teaching import plan_teaching, teach
-from stillroom.inference.calibration import fit_temperature
 from stillroom.modeling.devices import choose_hardware
+from stillroom.students.fitting import run_student
+from stillroom.students.learners.pretrained import PretrainedLearner
+from stillroom.students.losses import dirichlet_epistemic
+from stillroom.trust.calibration import fit_temperature
 
 STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
 FORMS = ("matched", "reverse-kl", "softplus", "fixed", "learned")

@@ -104,7 +104,7 @@ def server(empty_cache, monkeypatch):
     """A mock chat server. The pauses between attempts are made short."""
     import chat_server
 
-    from stillroom.teachers import chat
+    from stillroom.llm import chat
 
     monkeypatch.setattr(chat, "FIRST_PAUSE", 1e-4)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-not-to-be-seen")

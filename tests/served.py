@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import httpx
 import uvicorn
 
-from stillroom.inference.serving.app import application
 from stillroom.inference.settings import ServeSettings
+from stillroom.serving.app import application
 
 
 @contextmanager

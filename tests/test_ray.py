@@ -16,11 +16,11 @@ from polars.testing import assert_frame_equal
 import stillroom as sr
 from stillroom.core import cluster
 from stillroom.inference import streaming
+from stillroom.llm.wording import build_prompts
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.teachers.laplace import LaplaceTeacher
 from stillroom.teachers.prompts import PromptTeacher
-from stillroom.teachers.wording import build_prompts
 
 assert_same = partial(assert_frame_equal, abs_tol=1e-5)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import entr, log_softmax, softmax
 
+from stillroom.data.opinions import Opinions
 from stillroom.distillation.lesson import Examples
-from stillroom.distillation.students.fitting import run_student
-from stillroom.distillation.students.losses import Targets, dirichlet_epistemic
-from stillroom.inference.calibration import fit_temperature
-from stillroom.teachers.opinions import Opinions
+from stillroom.students.fitting import run_student
+from stillroom.students.losses import Targets, dirichlet_epistemic
+from stillroom.trust.calibration import fit_temperature
 from studies.inheritance.design import ARMS, Arm
 from studies.inheritance.material import Material, material
 from studies.inheritance.teachers import OTHER_SEED, opinions, start_from_teacher

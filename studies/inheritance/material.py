@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stillroom.distillation.learners.pretrained import PretrainedLearner
 from stillroom.distillation.lesson import Examples
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.students.losses import Targets
+from stillroom.students.learners.pretrained import PretrainedLearner
+from stillroom.students.losses import Targets
 from studies.inheritance.design import CONTROLLED, QUESTIONS, SHIFTS
 from studies.runner import Bench
 

@@ -10,12 +10,12 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from stillroom.distillation.learners.pretrained import PretrainedLearner
-from stillroom.distillation.students.fitting import run_student
-from stillroom.distillation.students.networks import Logits
+from stillroom.data.opinions import Opinions
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.students.fitting import run_student
+from stillroom.students.learners.pretrained import PretrainedLearner
+from stillroom.students.networks import Logits
 from stillroom.teachers.laplace import LaplaceTeacher
-from stillroom.teachers.opinions import Opinions
 from stillroom.teachers.prompts import PromptTeacher
 from stillroom.teachers.weights import label_offsets, member_weights
 from studies.inheritance.design import Arm

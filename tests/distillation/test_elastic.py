@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 import stillroom as sr
 from stillroom.core.batching import padded
 from stillroom.core.tokens import byte_tokenizer, limited, tokenize
-from stillroom.distillation.export.elastic import export_budgets
-from stillroom.distillation.students.elastic import ElasticStudent
 from stillroom.inference.cascade import TOLERATED_LOSS, choose_cascade
 from stillroom.inference.runtime import Runtime
+from stillroom.students.elastic import ElasticStudent
+from stillroom.students.export.elastic import export_budgets
 
 QUICK = {"student": "elastic", "training": {"epochs": 3, "learning_rate": 0.01}}
 NEW = tiny.table(200, seed=5)

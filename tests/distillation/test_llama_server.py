@@ -11,11 +11,11 @@ from llama_server import serving, write_gguf
 from scipy.special import softmax
 
 import stillroom as sr
+from stillroom.llm.chat import Chat
+from stillroom.llm.wording import build_prompts
 from stillroom.modeling.continuations import score_reference
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers.chat import Chat
 from stillroom.teachers.endpoint import INSTRUCTION, EndpointTeacher
-from stillroom.teachers.wording import build_prompts
 
 MODEL, STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 MESSAGES = Path(__file__).parents[2] / "examples" / "support_messages.csv"

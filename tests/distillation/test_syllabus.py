@@ -4,15 +4,15 @@ import pytest
 import tiny
 
 from stillroom import StillroomError
+from stillroom.data.split import split_labelled
 from stillroom.distillation import syllabus
-from stillroom.distillation.learners.pretrained import PretrainedLearner
-from stillroom.distillation.perturbation import perturbed
-from stillroom.distillation.roles import split_labelled
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.syllabus import LaplaceSyllabus, PromptSyllabus
 from stillroom.distillation.teaching import further_texts, plan_teaching
 from stillroom.modeling.devices import choose_hardware
+from stillroom.students.learners.pretrained import PretrainedLearner
+from stillroom.teachers.perturbation import perturbed
 
 
 @pytest.fixture

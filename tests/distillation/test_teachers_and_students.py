@@ -13,8 +13,8 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
 import stillroom as sr
-from stillroom.distillation.learners import base
-from stillroom.distillation.students.framing import label_tokens
+from stillroom.students.framing import label_tokens
+from stillroom.students.learners import base
 
 NEW = tiny.table(100, seed=7)
 

@@ -10,6 +10,7 @@ import stillroom as sr
 from stillroom.distillation.choice import choose_learner
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
+from stillroom.llm.wording import build_prompts
 from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.rounding import suited
@@ -18,7 +19,6 @@ from stillroom.pretraining.batches import Piece
 from stillroom.pretraining.fitting import Trainee
 from stillroom.pretraining.settings import PretrainSettings
 from stillroom.teachers.prompts import PromptTeacher
-from stillroom.teachers.wording import build_prompts
 
 HALF = Hardware(torch.device("cpu"), torch.bfloat16)
 

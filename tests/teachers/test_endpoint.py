@@ -13,9 +13,9 @@ import tiny
 from chat_server import completion, error, probabilities, serving
 
 from stillroom import StillroomError
-from stillroom.teachers.chat import Chat
+from stillroom.llm.chat import Chat
+from stillroom.llm.wording import build_prompts
 from stillroom.teachers.endpoint import EndpointTeacher
-from stillroom.teachers.wording import build_prompts
 
 TEXTS = tiny.table(20)["text"].to_list()
 PROMPTS = build_prompts(list(tiny.TOPICS), [""] * 3, None, tiny.TEMPLATES)

@@ -7,9 +7,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModelForCausalLM
 
 from stillroom.core.batching import padded
-from stillroom.distillation.students.networks import CausalStudent, EncoderStudent, Logits
 from stillroom.modeling.acceleration import accelerated
 from stillroom.modeling.devices import choose_hardware
+from stillroom.students.networks import CausalStudent, EncoderStudent, Logits
 from stillroom.teachers import curvature, laplace
 from stillroom.teachers.curvature import fit_posterior
 from stillroom.teachers.laplace import LaplaceTeacher, draw, linearised

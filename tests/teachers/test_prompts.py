@@ -5,13 +5,13 @@ from scipy.special import log_softmax
 from transformers import AutoModelForCausalLM
 
 from stillroom import StillroomError
+from stillroom.llm import cache
+from stillroom.llm.wording import build_prompts
 from stillroom.modeling.continuations import score_reference
 from stillroom.modeling.devices import choose_hardware
+from stillroom.modeling.dialogue import Dialogue
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers import cache
-from stillroom.teachers.dialogue import Dialogue
 from stillroom.teachers.prompts import PromptTeacher, choose_members
-from stillroom.teachers.wording import build_prompts
 
 NAMES = list(tiny.TOPICS)
 TEXTS = tiny.table(60)["text"].unique(maintain_order=True).to_list()

@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import entr, log_softmax, softmax
 
-from stillroom.teachers.opinions import Opinions
+from stillroom.data.opinions import Opinions
 from stillroom.teachers.weights import balancing_offsets, label_offsets, member_weights
 
 

@@ -15,6 +15,6 @@ def serve(
     """
     with interruptible("Nothing was served."):
         from stillroom.inference.folder import locate
-        from stillroom.inference.serving import process
+        from stillroom.serving import process
 
         process.serve(locate(model), settings or ServeSettings())

@@ -4,15 +4,15 @@ import numpy as np
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted
-from stillroom.distillation.learners.base import Learner
-from stillroom.distillation.learners.elastic import ElasticLearner
-from stillroom.distillation.learners.pretrained import PretrainedLearner
+from stillroom.data.split import FEWEST_LABELS
 from stillroom.distillation.lesson import Kind
-from stillroom.distillation.roles import FEWEST_LABELS
 from stillroom.distillation.rows import FEWEST_ROWS, Rows
 from stillroom.distillation.settings import ELASTIC, ENCODER, DistillSettings
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.students.learners.base import Learner
+from stillroom.students.learners.elastic import ElasticLearner
+from stillroom.students.learners.pretrained import PretrainedLearner
 
 MOSTLY_LABELLED = 0.9
 PLENTY, PLENTY_PER_CLASS = 1500, 10

@@ -4,16 +4,16 @@ import numpy as np
 
 from stillroom.core import hub
 from stillroom.core.tables.reading import Source
+from stillroom.data.split import Roles, assign_roles
 from stillroom.distillation.choice import choose_learner
 from stillroom.distillation.finishing import NOVELTY_ROWS
-from stillroom.distillation.learners.base import Learner
-from stillroom.distillation.roles import Roles, assign_roles
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import ELASTIC, DistillSettings
-from stillroom.distillation.students.fitting import CHECKS, schedule_for
 from stillroom.distillation.syllabus import LaplaceSyllabus, PromptSyllabus
 from stillroom.distillation.teaching import from_table, further_texts, plan_teaching
 from stillroom.inference.assessment import Figures
+from stillroom.students.fitting import CHECKS, schedule_for
+from stillroom.students.learners.base import Learner
 from stillroom.teachers.laplace import CURVATURE_ROWS
 from stillroom.teachers.prompts import PromptTeacher
 

@@ -8,18 +8,18 @@ from scipy.stats import spearmanr
 
 from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
 from stillroom.core.progress import counted, notice
+from stillroom.data.sheet import Sheet
+from stillroom.data.split import Roles
 from stillroom.distillation.finishing import Pass, calibration_rows
-from stillroom.distillation.learners.base import Learner, Trained
 from stillroom.distillation.lesson import Lesson, targets_for
-from stillroom.distillation.probe import Probe, cross_validated_predictions
-from stillroom.distillation.roles import Roles
-from stillroom.distillation.sheet import Sheet
 from stillroom.distillation.shipping import Shipped
-from stillroom.inference.abstention import Certificate
 from stillroom.inference.assessment import Figures, overall, per_class, weak_spots
-from stillroom.inference.calibration import fit_temperature
-from stillroom.inference.conformal import candidate_mask
 from stillroom.inference.verdict import conditions, naming, percent, promise
+from stillroom.students.control import Probe, cross_validated_predictions
+from stillroom.students.learners.base import Learner, Trained
+from stillroom.trust.calibration import fit_temperature
+from stillroom.trust.conformal import candidate_mask
+from stillroom.trust.rule import Certificate
 
 LISTED_ROWS = 15
 FEWEST_RANKS = 5

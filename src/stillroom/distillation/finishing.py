@@ -8,16 +8,16 @@ import numpy as np
 import onnx
 from scipy.special import softmax
 
-from stillroom.distillation.export.network import save_graph
-from stillroom.distillation.export.trust import add_trust
-from stillroom.distillation.learners.base import Learner
+from stillroom.data.split import Roles
 from stillroom.distillation.lesson import Lesson, targets_for
-from stillroom.distillation.roles import Roles
-from stillroom.inference.calibration import fit_temperature
 from stillroom.inference.cascade import rerun
 from stillroom.inference.folder import GRAPH
-from stillroom.inference.novelty import fit_novelty
 from stillroom.inference.runtime import Runtime
+from stillroom.students.export.network import save_graph
+from stillroom.students.export.trust import add_trust
+from stillroom.students.learners.base import Learner
+from stillroom.trust.calibration import fit_temperature
+from stillroom.trust.novelty import fit_novelty
 
 NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS = 1500, 60
 Outputs = dict[str, np.ndarray]

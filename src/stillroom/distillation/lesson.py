@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from stillroom.distillation.pilot import Finding
-from stillroom.distillation.roles import Roles
+from stillroom.data.opinions import Opinions
+from stillroom.data.split import Roles
 from stillroom.distillation.rows import Rows
-from stillroom.distillation.students.losses import Targets
-from stillroom.teachers.opinions import Opinions
-from stillroom.teachers.wording import Prompt
+from stillroom.llm.wording import Prompt
+from stillroom.students.losses import Targets
+from stillroom.teachers.pilot import Finding
 
 LABEL_WEIGHT = 2.0  # A true label counts for two of the teacher's rows.
 

@@ -9,12 +9,12 @@ from stillroom.core.files import atomic_folder
 from stillroom.core.progress import warn
 from stillroom.core.settings import build
 from stillroom.core.tables.reading import Source
+from stillroom.data.sheet import filled_sheets, labels_wanted, write_sheet
 from stillroom.distillation import run_folder
 from stillroom.distillation.choice import choose_learner
 from stillroom.distillation.findings import Findings, advise, gather
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.sheet import filled_sheets, labels_wanted, write_sheet
 from stillroom.distillation.shipping import ship
 from stillroom.distillation.teaching import plan_teaching, teach
 from stillroom.inference.classifier import Classifier

@@ -16,9 +16,9 @@ from stillroom.core.tables.columns import choose_label_column, choose_text_colum
 from stillroom.core.tables.names import LABEL_NAMES, is_usual, listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
+from stillroom.data.votes import find_ballots, tally
 from stillroom.distillation.settings import DistillSettings
-from stillroom.teachers.votes import find_ballots, tally
-from stillroom.teachers.wording import Prompt, build_prompts
+from stillroom.llm.wording import Prompt, build_prompts
 
 FEWEST_ROWS = 10
 LONGEST_WORD, SAMPLED_ROWS = 12, 1000

@@ -11,18 +11,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from stillroom.core.progress import counted, notice, progress
-from stillroom.distillation.export.elastic import export_budgets
-from stillroom.distillation.export.network import export_network
-from stillroom.distillation.export.quantization import quantize
 from stillroom.distillation.finishing import Finished, Finisher, Outputs, Pass, data_megabytes
-from stillroom.distillation.learners.base import Learner
-from stillroom.distillation.learners.elastic import ElasticLearner
 from stillroom.distillation.lesson import Lesson
-from stillroom.inference.abstention import Certificate
 from stillroom.inference.cascade import choose_cascade
-from stillroom.inference.certification import Evidence, alike, certify
-from stillroom.inference.conformal import candidate_threshold
 from stillroom.inference.folder import AUTO, GRAPH, TOKENIZER, Manifest, Offer, graph_file
+from stillroom.students.export.elastic import export_budgets
+from stillroom.students.export.network import export_network
+from stillroom.students.export.quantization import quantize
+from stillroom.students.learners.base import Learner
+from stillroom.students.learners.elastic import ElasticLearner
+from stillroom.trust.certification import Evidence, alike, certify
+from stillroom.trust.conformal import candidate_threshold
+from stillroom.trust.rule import Certificate
 
 SCALE_ROWS = 128
 

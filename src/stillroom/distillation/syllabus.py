@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stillroom.distillation.learners.base import Learner
-from stillroom.distillation.learners.pretrained import PretrainedLearner
-from stillroom.distillation.roles import Roles, roles_for_fine_tuning, split_labelled
+from stillroom.data.split import Roles, roles_for_fine_tuning, split_labelled
 from stillroom.distillation.rows import Rows
 from stillroom.distillation.settings import PROMPTED_MODEL, DistillSettings
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.students.learners.base import Learner
+from stillroom.students.learners.pretrained import PretrainedLearner
 from stillroom.teachers.laplace import DRAWS
 from stillroom.teachers.prompts import PromptTeacher
 
@@ -120,7 +120,7 @@ def _transfer(rows: Rows, count: int, own: int) -> list[str]:
 
 
 def _endpoint_teacher(url: str, rows: Rows, settings: DistillSettings) -> "EndpointTeacher":
-    from stillroom.teachers.chat import Chat  # These need an extra.
+    from stillroom.llm.chat import Chat  # These need an extra.
     from stillroom.teachers.endpoint import EndpointTeacher
 
     remote, prompts = settings.remote, rows.prompts(settings)

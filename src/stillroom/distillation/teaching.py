@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from stillroom.core.progress import counted, notice, warn
+from stillroom.data.opinions import Opinions
+from stillroom.data.split import assign_roles, split_labelled
 from stillroom.distillation.choice import choose_teacher, fine_tuned_model
-from stillroom.distillation.learners.base import Learner
 from stillroom.distillation.lesson import Lesson, examples_for, targets_for
-from stillroom.distillation.perturbation import perturbed
-from stillroom.distillation.pilot import FEWEST_JUDGED, Finding, judge_teacher
-from stillroom.distillation.probe import cross_validated_predictions
-from stillroom.distillation.roles import assign_roles, split_labelled
 from stillroom.distillation.rows import Rows, unseen_texts
 from stillroom.distillation.settings import ELASTIC
-from stillroom.distillation.students.networks import Logits
 from stillroom.distillation.syllabus import LaplaceSyllabus, PromptSyllabus, Syllabus, plan_laplace, plan_prompts
+from stillroom.students.control import cross_validated_predictions
+from stillroom.students.learners.base import Learner
+from stillroom.students.networks import Logits
 from stillroom.teachers.laplace import LaplaceTeacher
-from stillroom.teachers.opinions import Opinions
+from stillroom.teachers.perturbation import perturbed
+from stillroom.teachers.pilot import FEWEST_JUDGED, Finding, judge_teacher
 from stillroom.teachers.weights import balancing_offsets, label_offsets, member_weights
 
 RIVAL_LABELS = 2000

@@ -15,10 +15,10 @@ from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tokens import token_limit, tokenize
 from stillroom.inference.cascade import rerun
-from stillroom.inference.conformal import candidate_mask
-from stillroom.inference.drift import DriftWatch
 from stillroom.inference.folder import MANIFEST, TOKENIZER, Manifest, damaged, locate
 from stillroom.inference.runtime import Runtime
+from stillroom.trust.conformal import candidate_mask
+from stillroom.trust.drift import DriftWatch
 
 CHUNK_ROWS = 4096
 

@@ -12,7 +12,7 @@ from stillroom.core import hub
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.hashing import file_digest
 from stillroom.core.labels import Label, LabelSet
-from stillroom.inference.abstention import Certificate, Rule
+from stillroom.trust.rule import Certificate, Rule
 
 FORMAT = 1
 MANIFEST, GRAPH, TOKENIZER = "stillroom.json", "model.onnx", "tokenizer.json"

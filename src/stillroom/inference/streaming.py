@@ -14,9 +14,9 @@ from stillroom.core.tables.columns import choose_text_columns, joined_texts, ref
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_chunks, source_name
 from stillroom.inference.classifier import CHUNK_ROWS, Engine, Scores
-from stillroom.inference.drift import DriftWatch
 from stillroom.inference.folder import model_files, unpacked
 from stillroom.inference.settings import PredictSettings
+from stillroom.trust.drift import DriftWatch
 
 
 @dataclass(frozen=True)

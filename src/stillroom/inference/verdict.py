@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stillroom.core.progress import counted
-from stillroom.inference.abstention import Certificate
+from stillroom.trust.rule import Certificate
 
 
 def percent(share: float) -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, progress, warn
-from stillroom.teachers import cache
-from stillroom.teachers.chat import KEPT, Chat, Messages, NoLogProbs, Refused, Stopped
-from stillroom.teachers.opinions import Opinions, choose_members
-from stillroom.teachers.replies import LabelReader
-from stillroom.teachers.wording import Prompt
+from stillroom.data.opinions import Opinions, choose_members
+from stillroom.llm import cache
+from stillroom.llm.chat import KEPT, Chat, Messages, NoLogProbs, Refused, Stopped
+from stillroom.llm.replies import LabelReader
+from stillroom.llm.wording import Prompt
 
 INSTRUCTION = "Reply with exactly one of the labels, and nothing else."
 TEXT_CHARACTERS = 2000

@@ -20,11 +20,11 @@ from stillroom.core.cluster import Workers
 from stillroom.core.hashing import fingerprint
 from stillroom.core.metrics import Scored
 from stillroom.core.progress import progress
+from stillroom.data.opinions import Opinions
+from stillroom.llm import cache
 from stillroom.modeling.acceleration import accelerate, accelerated
 from stillroom.modeling.devices import Hardware, choose_hardware
-from stillroom.teachers import cache
 from stillroom.teachers.curvature import Block, fit_posterior
-from stillroom.teachers.opinions import Opinions
 
 DRAWS = 8
 CURVATURE_ROWS = 3000

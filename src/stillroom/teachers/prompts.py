@@ -14,15 +14,15 @@ from stillroom.core.cluster import Workers
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, progress
+from stillroom.data.opinions import Opinions, choose_members
+from stillroom.llm import cache
+from stillroom.llm.wording import Prompt
 from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.continuations import ContinuationScorer, shared_length
 from stillroom.modeling.devices import Hardware, choose_hardware
+from stillroom.modeling.dialogue import Dialogue
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.modeling.rounding import suited
-from stillroom.teachers import cache
-from stillroom.teachers.dialogue import Dialogue
-from stillroom.teachers.opinions import Opinions, choose_members
-from stillroom.teachers.wording import Prompt
 
 TEXT_TOKENS = 256
 PART = 512  # Questions for one worker. One process takes the same parts, so that its batches and answers are the same.

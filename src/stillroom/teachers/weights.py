@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import log_softmax, logsumexp, softmax
 
-from stillroom.teachers.opinions import Opinions
+from stillroom.data.opinions import Opinions
 
 EFFECTIVE_MEMBERS = 3.0
 

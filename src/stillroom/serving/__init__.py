@@ -1,0 +1,1 @@
+"""`serve`: a classifier over HTTP."""

@@ -1,0 +1,41 @@
+"""An elastic model as a student."""
+
+import numpy as np
+import torch
+
+from stillroom.elastic.config import ElasticConfig, Objective
+from stillroom.elastic.model import ElasticSSM, pooled
+from stillroom.elastic.objectives import budget_loss
+from stillroom.students.heads import Head
+from stillroom.students.losses import Targets
+from stillroom.students.networks import Outputs, Student
+
+
+class ElasticStudent(Student):
+    backbone: ElasticSSM
+
+    def __init__(self, config: ElasticConfig, objective: Objective, seed: int) -> None:
+        super().__init__()
+        self.backbone, self.head, self.objective, self.seed = ElasticSSM(config), Head(), objective, seed
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, budget: int | None = None) -> Outputs:
+        states = self.backbone._states(input_ids, attention_mask, self.backbone._budget(budget))[0]
+        with torch.autocast(input_ids.device.type, enabled=False):
+            general, specific, last = (pooled(states[index].float(), attention_mask) for index in (0, -2, -1))
+            logits, log_precision = self.read(last)
+            return Outputs(logits, general, specific, last, log_precision)
+
+    def read(self, last: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """From the mean of the last block's outputs to the head's."""
+        features = self.backbone.norm(last)
+        return self.head(self.backbone.head(features), torch.nn.functional.normalize(features))
+
+    def loss(self, input_ids: torch.Tensor, mask: torch.Tensor, targets: Targets, step: int) -> torch.Tensor:
+        def run(budget: int) -> tuple[torch.Tensor, torch.Tensor]:
+            outputs = self(input_ids, mask, budget)
+            return self.head.loss(outputs.logits, outputs.log_precision, targets), outputs.logits
+
+        config = self.backbone.config
+        drawn = int(np.random.default_rng([self.seed, step, 1]).choice(config.budgets))
+        budget = config.channels if self.objective == "fixed" else drawn
+        return budget_loss(self.objective, run, budget, config.channels)

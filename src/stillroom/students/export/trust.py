@@ -1,0 +1,70 @@
+"""Calibration, the split of uncertainty and novelty, written into the graph so that any ONNX runtime computes them.
+
+The plain references are `students.losses.dirichlet_epistemic` and `inference.novelty`.
+"""
+
+import numpy as np
+import onnx
+
+from stillroom.students.export.builder import Builder
+from stillroom.trust.novelty import GENERAL_HANDICAP, TINY, Angle, Distance, Novelty, Weakness
+
+DIGAMMA_SHIFT = 6
+
+
+def add_trust(model: onnx.ModelProto, classes: int, temperature: float, novelty: Novelty) -> None:
+    """Replace the network's outputs with `probabilities`, `aleatoric`, `novelty` and, if it can know, `epistemic`."""
+    dirichlet = any(output.name == "log_precision" for output in model.graph.output)
+    model.graph.ClearField("output")
+    g = Builder(model.graph, "trust")
+
+    log_probs = g.LogSoftmax(g.Div("logits", temperature), axis=1)
+    probabilities = g.Exp(log_probs)
+    entropy = g.Abs(g.total(g.Mul(probabilities, log_probs)))
+    g.output("probabilities", probabilities, classes)
+
+    if dirichlet:
+        precision = g.column(g.Exp("log_precision"))
+        gaps = g.Sub(_digamma_of_next(g, precision), _digamma_of_next(g, g.Mul(precision, probabilities)))
+        aleatoric = g.Min(g.Relu(g.total(g.Mul(probabilities, gaps))), entropy)
+        g.output("aleatoric", aleatoric)
+        g.output("epistemic", g.Sub(entropy, aleatoric))
+    else:
+        g.output("aleatoric", entropy)
+
+    placed = _distance(g, "specific", novelty.specific), _angle(g, "specific", novelty.angle)
+    near_miss = g.Mean(*placed, _weakness(g, novelty.weakness))
+    score = g.Max(near_miss, g.Sub(_distance(g, "general", novelty.general), GENERAL_HANDICAP))
+    g.output("novelty", _percentile(g, score, novelty.knots))
+
+
+def _digamma_of_next(g: Builder, x: str) -> str:
+    """`ψ(x + 1)`, which ONNX lacks: `ψ(y) = ψ(y + 1) − 1/y` lifts the argument to where the asymptotic series holds."""
+    steps = g.total(g.Reciprocal(g.Add(g.column(x), np.arange(1.0, DIGAMMA_SHIFT))))
+    y = g.Add(x, float(DIGAMMA_SHIFT))
+    r = g.Reciprocal(y)
+    series = g.Mul(r, g.Add(0.5, g.Mul(r, g.Sub(1 / 12, g.Mul(g.Mul(r, r), 1 / 120)))))
+    return g.Sub(g.Sub(g.Log(y), series), steps)
+
+
+def _distance(g: Builder, view: str, distance: Distance) -> str:
+    points = g.MatMul(g.Sub(g.unit(view), distance.centre), distance.whitening)
+    apart = g.Sub(g.Unsqueeze(points, [1]), distance.means)  # Expanding the square would cancel badly in float32.
+    nearest = g.ReduceMin(g.ReduceSumSquare(apart, [2], keepdims=0), [1], keepdims=0)
+    return g.Div(g.Sub(g.Log(g.Max(nearest, TINY)), distance.typical), distance.spread)
+
+
+def _angle(g: Builder, view: str, angle: Angle) -> str:
+    cosines = g.MatMul(g.unit(g.Sub(g.unit(view), angle.centre)), angle.directions.T)
+    return g.Div(g.Sub(g.Neg(g.ReduceMax(cosines, [1], keepdims=0)), angle.typical), angle.spread)
+
+
+def _weakness(g: Builder, weakness: Weakness) -> str:
+    gap = g.Sub(g.ReduceMean("logits", [1], keepdims=0), g.ReduceMax("logits", [1], keepdims=0))
+    return g.Div(g.Sub(gap, weakness.typical), weakness.spread)
+
+
+def _percentile(g: Builder, score: str, knots: np.ndarray) -> str:
+    inside = g.total(g.Clip(g.Div(g.Sub(g.column(score), knots[:-1]), np.diff(knots)), 0.0, 1.0))
+    beyond = g.Relu(g.Sub(score, knots[-1]))
+    return g.Div(g.Add(inside, g.Div(beyond, g.Add(beyond, 1.0))), float(len(knots)))

@@ -1,0 +1,97 @@
+"""Training a student on tokenised rows, and running it over them."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stillroom.core.batching import length_batches, padded
+from stillroom.core.progress import progress
+from stillroom.distillation.settings import TrainingSettings
+from stillroom.modeling.acceleration import accelerated
+from stillroom.modeling.devices import Hardware
+from stillroom.modeling.training import History, Schedule, train
+from stillroom.students.losses import Targets
+from stillroom.students.networks import Outputs, Student
+from stillroom.trust.calibration import fit_temperature
+
+Tokens = Sequence[Sequence[int]]
+USUAL_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 2, 12, 120
+LEARNING_RATE = 1e-3
+CHECKS = 5
+SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
+
+
+def schedule_for(rows: int, settings: TrainingSettings) -> Schedule:
+    per_epoch = math.ceil(rows / settings.batch_size)
+    usual = max(USUAL_EPOCHS * per_epoch, min(FEWEST_STEPS, MOST_EPOCHS * per_epoch))
+    steps = math.ceil(settings.epochs * per_epoch) if settings.epochs else usual
+    rate = settings.learning_rate or LEARNING_RATE
+    return Schedule(steps=steps, learning_rate=rate, check_every=math.ceil(steps / CHECKS))
+
+
+def fit_student(
+    student: Student,
+    hardware: Hardware,
+    training: tuple[Tokens, Targets],
+    held_out: tuple[Tokens, Targets],
+    settings: TrainingSettings,
+    seed: int,
+    checkpoint: Path,
+) -> History:
+    """Dropout stays off: it costs a CPU much time, and a step must depend on its number alone to be resumed."""
+    tokens, targets = training
+    lengths = np.array([len(row) for row in tokens])
+    per_epoch = math.ceil(len(tokens) / settings.batch_size)
+
+    @lru_cache(1)
+    def batches(epoch: int) -> list[np.ndarray]:
+        return _shuffled_batches(lengths, settings.batch_size, np.random.default_rng([seed, epoch]))
+
+    def loss_at(step: int) -> torch.Tensor:
+        rows = batches(step // per_epoch)[step % per_epoch]
+        with hardware.autocast():
+            return student.loss(*_inputs(student, hardware, [tokens[row] for row in rows]), targets[rows], step)
+
+    def held_out_loss() -> float:
+        # Overconfidence alone is no reason to stop, because calibration will remove it.
+        outputs = _run(student, hardware, held_out[0])
+        temperature = fit_temperature(outputs.logits.numpy(), held_out[1].mean)
+        return student.head.loss(outputs.logits / temperature, None, held_out[1]).item()
+
+    with accelerated(student, hardware.dtype):
+        return train(student.eval(), loss_at, held_out_loss, schedule_for(len(tokens), settings), checkpoint)
+
+
+def run_student(student: Student, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows") -> Outputs:
+    with accelerated(student, hardware.dtype):
+        return _run(student.eval(), hardware, tokens, title)
+
+
+@torch.no_grad()
+def _run(student: Student, hardware: Hardware, tokens: Tokens, title: str | None = None) -> Outputs:
+    batches = length_batches([len(row) for row in tokens], hardware.batch_tokens)
+    parts = []
+    with progress(title, sum(map(len, tokens))) as advance:
+        for rows in batches:
+            batch = [tokens[row] for row in rows]
+            with hardware.autocast():
+                parts.append(student(*_inputs(student, hardware, batch)))
+            advance(sum(map(len, batch)))
+    order = np.concatenate(batches).argsort()
+    return Outputs(*(torch.cat(part).cpu()[order] for part in zip(*parts, strict=True) if part[0] is not None))
+
+
+def _inputs(student: Student, hardware: Hardware, tokens: Tokens) -> tuple[torch.Tensor, torch.Tensor]:
+    ids, mask = padded(tokens, student.pad_id)
+    return torch.as_tensor(ids, device=hardware.device), torch.as_tensor(mask, device=hardware.device)
+
+
+def _shuffled_batches(lengths: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:
+    order = random.permutation(len(lengths))
+    runs = np.arange(len(order)) // (SORTED_BATCHES * size)
+    batches = np.split(order[np.lexsort((lengths[order], runs))], range(size, len(order), size))
+    return [batches[index] for index in random.permutation(len(batches))]
