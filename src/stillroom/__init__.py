@@ -12,10 +12,10 @@ from stillroom.core.extras import installed
 if TYPE_CHECKING:
     from stillroom.constraints.constraint import Constraint
     from stillroom.core.errors import StillroomError
-    from stillroom.distillation.estimator import DistilledClassifier
     from stillroom.distillation.pipeline import distill
     from stillroom.elastic.config import ElasticConfig
     from stillroom.elastic.model import ElasticSSM
+    from stillroom.estimator import DistilledClassifier
     from stillroom.generation.pipeline import generate
     from stillroom.inference.classifier import Classifier
     from stillroom.pretraining.collator import PackedCollator
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "inference.classifier",
     "Constraint": "constraints.constraint",
-    "DistilledClassifier": "distillation.estimator",
+    "DistilledClassifier": "estimator",
     "ElasticConfig": "elastic.config",
     "ElasticSSM": "elastic.model",
     "PackedCollator": "pretraining.collator",

@@ -23,11 +23,11 @@ def distill(
     Example: stillroom distill reviews.csv --labels negative positive --out sentiment
     """
     with interruptible("The teacher's answers and the training so far are kept: run the same command to go on."):
-        from stillroom.distillation.estimate import estimate
         from stillroom.distillation.pipeline import run
+        from stillroom.distillation.plan import plan_run
 
         settings = settings or DistillSettings()
-        results = estimate(table, settings) if plan else run(table, out.expanduser(), settings).metrics
+        results = plan_run(table, settings) if plan else run(table, out.expanduser(), settings).metrics
 
     with printing():
         if json:

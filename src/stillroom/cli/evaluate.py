@@ -42,7 +42,8 @@ def evaluate(
         if settings.report:
             from stillroom.reports.pages import evaluation_page
 
-            labels, max_error = engine.manifest.labels.values, engine.manifest.certificate.max_error
+            labels = engine.task.labels.values
+            max_error = engine.policy.certificate.max_error
             with atomic_file(settings.report) as draft:
                 draft.write_text(evaluation_page(labels=labels, max_error=max_error, **vars(result)), encoding="utf-8")
             notice(f"Wrote {settings.report}.")

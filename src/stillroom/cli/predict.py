@@ -53,9 +53,9 @@ def predict(
     aside = ", ".join(f"{counts[why]:,} {why}" for why in ("unsure", "unfamiliar", "empty") if counts[why])
     summary = f"Answered {counts['answered']:,} of {counted(counts['rows'], 'row')}"
     notice(summary + (f"; set aside {aside}." if aside else ".") + (f" Wrote {settings.out}." if to_file else ""))
-    if not engine.manifest.certificate.certified:
+    if not engine.policy.certificate.certified:
         notice("This model is uncertified: nothing is promised about the rows that it answers.")
-    elif engine.manifest.certificate.against == "teacher":
+    elif engine.policy.certificate.against == "teacher":
         notice("This model is certified to agree with its teacher, not to be right.")
     if json and to_file:
         with printing():

@@ -47,10 +47,16 @@ def revision(name: str) -> str:
     if Path(name).is_dir():
         files = sorted(file for file in Path(name).iterdir() if file.is_file())
         return fingerprint([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    return f"{name}@{commit(name)}"
 
+
+def commit(name: str) -> str | None:
+    """Give the commit of the Hub model `name`, or None for a folder. Its configuration must have been loaded."""
+    if Path(name).is_dir():
+        return None
     from huggingface_hub import try_to_load_from_cache
 
-    return f"{name}@{Path(str(try_to_load_from_cache(name, 'config.json'))).parent.name}"
+    return Path(str(try_to_load_from_cache(name, "config.json"))).parent.name
 
 
 def download_bytes(name: str) -> int | None:

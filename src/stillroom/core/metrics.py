@@ -21,14 +21,6 @@ class Scored:
     nll: np.ndarray
     brier: np.ndarray
 
-    @classmethod
-    def of(cls, probabilities: np.ndarray, truth: np.ndarray) -> "Scored":
-        probabilities = probabilities.astype(float)
-        right = probabilities[np.arange(len(truth)), truth]
-        nll = -np.log(right.clip(min=SMALLEST_PROBABILITY))
-        brier = (probabilities**2).sum(1) - 2 * right + 1
-        return cls(truth, probabilities.argmax(1), probabilities.max(1), nll, brier)
-
     def __len__(self) -> int:
         return len(self.truth)
 

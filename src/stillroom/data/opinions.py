@@ -24,6 +24,10 @@ class Opinions:
         with np.errstate(divide="ignore"):
             return cls(np.log(shares / shares.sum(1, keepdims=True))[:, None], (totals > 0).astype(float))
 
+    @classmethod
+    def of_no_rows(cls, classes: int) -> "Opinions":
+        return cls.of_counts(np.zeros((0, classes)))
+
     def __len__(self) -> int:
         return len(self.weights)
 

@@ -11,12 +11,10 @@ from stillroom.core.hashing import file_digest
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tables.writing import write_label_sheet
-from stillroom.data.split import labels_for
-from stillroom.distillation.rows import Rows
-from stillroom.trust.certification import Evidence, Outlook
-from stillroom.trust.rule import Certificate
+from stillroom.data.rows import Rows
 
-USUAL_ROWS, MOST_ROWS = 300, 2000
+USUAL_ROWS = 300
+MOST_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -26,20 +24,8 @@ class Sheet:
     digest: str
 
 
-def labels_wanted(certificate: Certificate, evidence: Evidence, labelled: int) -> int | None:
-    """About how many more labels would certify the model against true labels; None if no affordable number would."""
-    if certificate.against == "labels" and certificate.certified:
-        return 0
-    if certificate.against == "teacher":
-        # Agreement flatters the model. Its own probabilities, which carry the teacher's doubt, are the better guide.
-        evidence = Evidence(evidence.confidence, evidence.novelty, np.full(len(evidence), np.nan))
-    had = certificate.rows if certificate.against == "labels" else 0
-    needed = Outlook.of(evidence).rows_needed(certificate.max_error, certificate.confidence, more_than=had)
-    return None if needed is None else max(50, 50 * -(-(labels_for(needed) - labelled) // 50))
-
-
 def write_sheet(rows: Rows, wanted: int | None, out: Path, blank: str | None) -> Sheet | None:
-    """The first unlabelled rows of the seeded order: a random sample, and one that the teacher has answered.
+    """Write the first unlabelled rows of the seeded order: a random sample, and one that the teacher has answered.
 
     `blank` is the digest of the sheet that the last run wrote, the only file that may be replaced.
     """
@@ -52,8 +38,8 @@ def write_sheet(rows: Rows, wanted: int | None, out: Path, blank: str | None) ->
     return Sheet(path, len(chosen), file_digest(path))
 
 
-def filled_sheets(rows: Rows, out: Path) -> list[Path]:
-    return [path for path in sorted(out.glob("to_label*.xlsx")) if _filled(path, rows)]
+def filled_sheets(out: Path, text_columns: tuple[str, ...]) -> list[Path]:
+    return [path for path in sorted(out.glob("to_label*.xlsx")) if _filled(path, text_columns)]
 
 
 def _numbered(out: Path, number: int) -> Path:
@@ -65,10 +51,9 @@ def _replaceable(path: Path, blank: str | None) -> bool:
     return not path.exists() or (path.is_file() and not is_open and file_digest(path) == blank)
 
 
-def _filled(path: Path, rows: Rows) -> bool:
-    columns = tuple(rows.cells.columns)
+def _filled(path: Path, text_columns: tuple[str, ...]) -> bool:
     try:
-        frame = read_table(path, TableOptions(), columns)
+        frame = read_table(path, TableOptions(), text_columns)
     except StillroomError:
         return True
-    return any(column.is_not_null().any() for column in frame if column.name not in columns)
+    return any(column.is_not_null().any() for column in frame if column.name not in text_columns)

@@ -1,73 +1,173 @@
 """Each row's one role.
 
-Roles come from a seeded hash of the text, which orders the rows and gives each a lot, so they never depend on what a
-label says. Training rows fit weights. Tuning rows set stopping, calibration, novelty and the thresholds to try.
-Certifying rows serve only the certificate, the candidates and the reported figures.
+Audit rows serve only the certificate, the candidates and the reported figures. All the others are development rows.
+Of those, training rows fit weights, and tuning rows set stopping, calibration, novelty and the thresholds to try.
+Roles come from a seeded hash of the text, so they never depend on what a label says or on what a teacher answers.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
-FEWEST_LABELS = 10  # With fewer, all of them train, and the figures are agreement with the teacher.
-CERTIFYING_SHARE = 0.4
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import counted
+from stillroom.data.rows import Rows
+from stillroom.trust.certificate import Against
+
+FEWEST_LABELS = 10  # With fewer, the certificate and the figures are about agreement with the teacher.
+
+# The audit takes a share of the labels. Past about 1,100 labels it takes a base and a smaller share, up to a limit.
+AUDIT_SHARE = 0.4
+AUDIT_BASE = 400
+AUDIT_SHARE_OF_MANY = 0.05
+MOST_AUDIT_LABELS = 5000
+
+# Of the other labels, tuning takes more where a teacher supplies most of the training rows.
+TUNING_SHARE = 0.25
+TUNING_SHARE_BESIDE_TEACHER = 0.75
+TUNING_BASE = 200
+TUNING_SHARE_OF_MANY = 0.03
+MOST_TUNING_LABELS = 2000
+
 REFERENCE_ROWS = 400
+COMPARED_TEXTS = 1000  # On each side of the comparison that looks for a sample that is not random.
+
+
+@dataclass(frozen=True)
+class _Portion:
+    """A share of a teacher's unlabelled rows. A small table gives up to `share_of_few`, so as to reach `fewest`."""
+
+    share: float
+    share_of_few: float
+    fewest: int
+    most: int
+
+    def of(self, rows: int) -> int:
+        return int(np.clip(self.share * rows, min(self.fewest, np.ceil(self.share_of_few * rows)), self.most))
+
+
+TEACHER_AUDIT = _Portion(share=0.12, share_of_few=1 / 4, fewest=60, most=2000)
+TEACHER_TUNING = _Portion(share=0.06, share_of_few=1 / 8, fewest=40, most=1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    rows: Rows
+    against: Against
+    """Whether the rows' labels or the teacher's answers count as right."""
+    passed_over: int
+    """How many more rows the same draw would have taken, had they not lacked a label or votes."""
+    eligible_texts: list[str]
+    """A sample of the table's texts that could have been drawn."""
+    other_texts: list[str]
+    """A sample of those that could not. If the two samples differ, the audit is no random sample of the table."""
 
 
 @dataclass(frozen=True)
 class Roles:
+    """Indices of development rows."""
+
     training: np.ndarray
     tuning: np.ndarray
-    certifying: np.ndarray
     reference: np.ndarray
-    """Rows with neither a label nor a teacher's answer. They join the tuning rows wherever no target is needed."""
-    against_labels: bool
+    """These have neither a label nor a teacher's answer. They join the tuning rows wherever no target is needed."""
 
 
-def certifying_count(labels: int) -> int:
-    return int(min(CERTIFYING_SHARE * labels, 400 + 0.05 * labels, 5000)) if labels >= FEWEST_LABELS else 0
+def audit_share(labels: int) -> float:
+    """Give the share of the labelled rows that audit. It never rises as labels are added."""
+    many = min(AUDIT_BASE + AUDIT_SHARE_OF_MANY * labels, MOST_AUDIT_LABELS)
+    return min(AUDIT_SHARE, many / max(labels, 1))
 
 
-def labels_for(certifying: int) -> int:
-    """About how many labelled rows it takes to get this many certifying ones."""
-    return int(np.ceil(max(certifying / CERTIFYING_SHARE, (certifying - 400) / 0.05)))
+def labels_for(audit_rows: int) -> int:
+    """Give about how many labelled rows it takes to get this many audit rows."""
+    return int(np.ceil(max(audit_rows / AUDIT_SHARE, (audit_rows - AUDIT_BASE) / AUDIT_SHARE_OF_MANY)))
 
 
-def split_labelled(labelled: np.ndarray, lots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The labelled rows that certify, and the others. This split comes first, so that no decision sees the former.
+def audited_by_labels(development: Rows) -> bool:
+    """Say whether `split` found labels to audit with."""
+    labelled = development.counts.labelled
+    return labelled >= FEWEST_LABELS and labelled > development.labelled.sum()
 
-    A row certifies if its own lot is under a share that only falls as labels are added. So a row whose label a report
-    has questioned never certifies later. Only a handful of labels can draw so badly that the count needs limits.
+
+def eligible(rows: Rows, against: Against) -> np.ndarray:
+    """Mark the rows that can have a right answer to test against. A teacher that is asked can be asked about any."""
+    if against == "labels":
+        return rows.labelled
+    return np.ones(len(rows), bool) if rows.votes is None else rows.votes.any(1)
+
+
+def split(rows: Rows) -> tuple[Rows, Audit | None]:
+    """Give the development rows and the labelled audit rows, or no audit if the labels are too few for one.
+
+    A row audits if its own draw is under `audit_share`. So a label that was ever learned from never audits later. That
+    holds from the first label on: while there are too few for an audit, those that will belong to it are hidden.
     """
-    rows = np.flatnonzero(labelled)
-    usual = certifying_count(len(rows))
-    count = np.clip((lots[rows] * len(rows) < usual).sum(), usual // 2, usual * 3 // 2)
-    chosen = lots[rows].argsort().argsort() < count
-    return rows[chosen], rows[~chosen]
+    drawn = rows.draws < audit_share(rows.counts.labelled)
+    if rows.counts.labelled < FEWEST_LABELS or not (drawn & rows.labelled).any():
+        return rows.without_labels(drawn), None
+    return _held_out(rows, drawn, "labels")
 
 
-def assign_roles(labelled: np.ndarray, lots: np.ndarray, taught: np.ndarray) -> Roles:
-    """`taught` marks the rows that a teacher answered."""
-    certifying, others = split_labelled(labelled, lots)
-    unlabelled = np.flatnonzero(taught & ~labelled)
-    against_labels = len(certifying) > 0
+def split_for_agreement(rows: Rows, teacher_rows: int | None) -> tuple[Rows, Audit]:
+    """Give the development rows and an audit of unlabelled rows, for a teacher that can afford `teacher_rows`.
 
-    # Where a teacher supplies most of the training rows, a label is worth more in calibration than in training.
-    share = 0.75 if len(unlabelled) >= len(others) else 0.25
-    tuned = int(min(share * len(others), 200 + 0.03 * len(others), 2000)) if against_labels else 0
+    The audit is drawn before the teacher is asked, so a row that it refuses stays in the audit.
+    """
+    candidates = np.flatnonzero(eligible(rows, "teacher") & ~rows.labelled)
+    if not len(candidates):
+        _refuse_too_few(rows, "test the model on")
 
-    held = 0 if against_labels else int(np.clip(0.12 * len(unlabelled), min(60, np.ceil(len(unlabelled) / 4)), 2000))
-    held_or_tuned = held + int(np.clip(0.06 * len(unlabelled), min(40, np.ceil(len(unlabelled) / 8)), 1000))
-    return Roles(
-        training=np.r_[others[tuned:], unlabelled[held_or_tuned:]],
-        tuning=np.r_[others[:tuned], unlabelled[held:held_or_tuned]],
-        certifying=certifying if against_labels else unlabelled[:held],
-        reference=np.flatnonzero(~taught & ~labelled)[:REFERENCE_ROWS],
-        against_labels=against_labels,
+    affordable = len(candidates) if teacher_rows is None else max(teacher_rows - int(rows.labelled.sum()), 1)
+    last = candidates[TEACHER_AUDIT.of(min(len(candidates), affordable)) - 1]
+    return _held_out(rows, (np.arange(len(rows)) <= last) & ~rows.labelled, "teacher")
+
+
+def assign_roles(development: Rows, taught: np.ndarray) -> Roles:
+    """Divide the development rows, of which a teacher answered those at the indices `taught`."""
+    is_taught = np.isin(np.arange(len(development)), taught)
+    labelled = np.flatnonzero(development.labelled)
+    unlabelled = np.flatnonzero(is_taught & ~development.labelled)
+
+    if audited_by_labels(development):
+        tuning_labels = _tuning_labels(len(labelled), len(unlabelled))
+        tuning_others = TEACHER_TUNING.of(len(unlabelled))
+    else:  # The labels are so few that all of them train, and the audit took its rows from the teacher's.
+        tuning_labels = 0
+        tuning_others = TEACHER_TUNING.of(len(unlabelled) + development.counts.rows - len(development))
+    roles = Roles(
+        training=np.r_[labelled[tuning_labels:], unlabelled[tuning_others:]],
+        tuning=np.r_[labelled[:tuning_labels], unlabelled[:tuning_others]],
+        reference=np.flatnonzero(~is_taught & ~development.labelled)[:REFERENCE_ROWS],
     )
+    if not len(roles.training):
+        _refuse_too_few(development, "train the model on")
+    if not len(roles.tuning):
+        _refuse_too_few(development, "tune the model on")
+    return roles
 
 
-def roles_for_fine_tuning(labelled: np.ndarray, lots: np.ndarray) -> Roles:
-    """The roles when the teacher itself learns from the labels. The unlabelled rows that it answers will train too."""
-    roles = assign_roles(labelled, lots, np.zeros_like(labelled))
-    return replace(roles, reference=roles.reference[: int((~labelled).sum()) // 4])
+def _tuning_labels(labels: int, taught: int) -> int:
+    """Where a teacher supplies most of the training rows, a label is worth more in calibration than in training."""
+    share = TUNING_SHARE_BESIDE_TEACHER if taught >= labels else TUNING_SHARE
+    return max(1, int(min(share * labels, TUNING_BASE + TUNING_SHARE_OF_MANY * labels, MOST_TUNING_LABELS)))
+
+
+def _held_out(rows: Rows, drawn: np.ndarray, against: Against) -> tuple[Rows, Audit]:
+    can_audit = eligible(rows, against)
+    audit = Audit(
+        rows=rows[np.flatnonzero(drawn & can_audit)],
+        against=against,
+        passed_over=int((drawn & ~can_audit).sum()),
+        eligible_texts=rows.texts_at(np.flatnonzero(can_audit)[:COMPARED_TEXTS]),
+        other_texts=rows.texts_at(np.flatnonzero(~can_audit)[:COMPARED_TEXTS]),
+    )
+    return rows[np.flatnonzero(~(drawn & can_audit))], audit
+
+
+def _refuse_too_few(rows: Rows, purpose: str) -> NoReturn:
+    raise StillroomError(
+        f"{rows.source} has {counted(rows.counts.rows, 'distinct text')}, {rows.counts.labelled:,} of them labelled,"
+        f" and their random split leaves none to {purpose}. Add rows or labels; a few hundred work well."
+    )

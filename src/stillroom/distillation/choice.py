@@ -1,89 +1,233 @@
-"""Which student and teacher a run uses, and why."""
+"""Which student and which teacher a run uses, and why. Here the settings become each one's own arguments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.progress import counted
-from stillroom.data.split import FEWEST_LABELS
-from stillroom.distillation.lesson import Kind
-from stillroom.distillation.rows import FEWEST_ROWS, Rows
-from stillroom.distillation.settings import ELASTIC, ENCODER, DistillSettings
-from stillroom.modeling.devices import choose_hardware
+from stillroom.core.progress import counted, notice
+from stillroom.data.rows import FEWEST_ROWS, Rows
+from stillroom.data.split import FEWEST_LABELS, audited_by_labels
+from stillroom.data.task import Task
+from stillroom.distillation.settings import DistillSettings
+from stillroom.llm.wording import Prompt, build_prompts
+from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.students.learners.base import Learner
 from stillroom.students.learners.elastic import ElasticLearner
 from stillroom.students.learners.pretrained import PretrainedLearner
+from stillroom.students.settings import ELASTIC, ENCODER
+from stillroom.teachers.labels import LabelsTeacher
+from stillroom.teachers.laplace import LaplaceTeacher
+from stillroom.teachers.local import LocalEnsemble
+from stillroom.teachers.prompts import Fallback, PromptEnsemble, PromptTeacher
+from stillroom.teachers.protocol import Teacher
+from stillroom.teachers.settings import PROMPTED_MODEL
+from stillroom.teachers.votes import VotesTeacher
 
 MOSTLY_LABELLED = 0.9
-PLENTY, PLENTY_PER_CLASS = 1500, 10
+PLENTY = 1500
+PLENTY_PER_CLASS = 10
 
 
-def choose_learner(rows: Rows, settings: DistillSettings) -> Learner:
-    hardware = choose_hardware(settings.device)
-    if settings.student == ELASTIC:
-        return ElasticLearner(rows, settings, hardware)
-    return PretrainedLearner(settings.student, rows, settings, hardware)
+class Choice(NamedTuple):
+    learner: Learner
+    teacher: Teacher
+    reason: str
+    """Why this teacher was chosen. It is empty if the user chose."""
 
 
-def choose_teacher(rows: Rows, settings: DistillSettings) -> tuple[Kind, str]:
-    """Also gives the reason, where the user left the choice open. Prompts must still pass their pilot."""
-    if rows.votes is not None:
-        if (voted := int(rows.votes.any(1).sum())) < FEWEST_ROWS:
-            raise StillroomError(
-                f"{rows.source} has votes on {counted(voted, 'text')}, and distilling takes at least {FEWEST_ROWS}."
-                " Add rows, or check --votes."
-            )
-        return "votes", ""
+def choose(
+    task: Task, development: Rows, settings: DistillSettings, work: Path, teacher: Teacher | None = None
+) -> Choice:
+    """Build the learner and, unless one is given, the teacher, which keeps its files in `work`. No weights load."""
+    parts = Parts(task, development, settings, work)
+    if teacher is not None:
+        return Choice(parts.learner, teacher, "")
 
-    kind: Kind
-    kind, reason = _automatic(rows, settings) if settings.teacher == "auto" else (settings.teacher, "")
-    labelled, kinds = int(rows.labelled.sum()), len(set(rows.truth[rows.labelled]))
-    if kind != "prompts" and (labelled < FEWEST_LABELS or kinds < 2):
-        found = counted(labelled, "labelled text") if labelled < FEWEST_LABELS else f"only {kinds} label in use"
-        raise StillroomError(
-            f"{rows.source} has {found}, and learning from labels takes at least {FEWEST_LABELS} rows, of two"
-            " labels or more. Label more rows, or use --teacher prompts."
+    kind, reason = _kind(parts)
+    if reason:
+        notice(reason)
+    return Choice(parts.learner, TEACHERS[kind](parts), reason)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What teachers are built from. Each part is made once, when it is first needed."""
+
+    task: Task
+    development: Rows
+    settings: DistillSettings
+    work: Path
+
+    @cached_property
+    def placement(self) -> Placement:
+        return Placement.choose(self.settings.device, self.settings.ray)
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        labels = self.task.labels
+        descriptions = [label.description for label in labels.labels]
+        return build_prompts(labels.names, descriptions, self.settings.question, self.settings.prompts.templates)
+
+    @cached_property
+    def pretrained_learner(self) -> PretrainedLearner | None:
+        """The student's learner, if the student is a pretrained model that a teacher could fine-tune too."""
+        return None if self.settings.student == ELASTIC else self.learner_of(self.open(self.settings.student))
+
+    @cached_property
+    def learner(self) -> Learner:
+        settings = self.settings
+        hardware = self.placement.hardware
+        return self.pretrained_learner or ElasticLearner(
+            self.task, self.development, settings.elastic, settings.recipe, hardware, settings.trust_remote_code
         )
-    return kind, reason
+
+    @cached_property
+    def teacher_model(self) -> Pretrained | None:
+        """The local model that `--teacher-model` names."""
+        name = self.settings.teacher_model
+        return self.open(name) if name and not self.settings.endpoint else None
+
+    @property
+    def teacher_is_encoder(self) -> bool:
+        return self.teacher_model is not None and self.teacher_model.kind == "encoder"
+
+    def open(self, name: str) -> Pretrained:
+        return Pretrained.open(name, self.settings.trust_remote_code)
+
+    def learner_of(self, model: Pretrained) -> PretrainedLearner:
+        return PretrainedLearner(model, self.task, self.settings.recipe, self.placement.hardware, self.prompts[0])
 
 
-def fine_tuned_model(settings: DistillSettings) -> str:
-    """The Laplace teacher's model. Under `auto`, a --teacher-model that can answer prompts was meant for those."""
-    name = settings.teacher_model
-    if name is None or (settings.teacher == "auto" and not _is_encoder(settings)):
-        return ENCODER if settings.student == ELASTIC else settings.student
-    return name
+def _prompt_teacher(parts: Parts) -> Teacher:
+    settings = parts.settings
+    parts.task.labels.require_words()
 
-
-def _automatic(rows: Rows, settings: DistillSettings) -> tuple[Kind, str]:
-    if settings.endpoint:
-        return "prompts", ""
-    if rows.labelled.sum() >= FEWEST_LABELS and _is_encoder(settings):
-        return "laplace", f"{settings.teacher_model} is an encoder, so it is fine-tuned on the labels (laplace)."
-
-    # Annotations do not count here, so that filling in the sheet never takes the teacher away without a pilot.
-    given = rows.labelled_in_table
-    per_class = np.bincount(rows.truth[rows.labelled], minlength=len(rows.labels))
-    typical = int(np.median(per_class))
-    teaches = "so a model fine-tuned on them teaches (laplace). To ask a language model instead, use --teacher prompts."
-    kind: Kind = "laplace"
-    if settings.student == ELASTIC:  # Its sequences may be nothing that a pretrained model can read.
-        kind, teaches = "labels", "so they alone teach (labels). For another teacher, use --teacher."
-        if rows.wordless and rows.labelled.sum() >= FEWEST_LABELS:
-            return kind, f"The texts are not made of words, and some have labels, {teaches}"
-    if given >= max(FEWEST_LABELS, MOSTLY_LABELLED * len(rows)):
-        return kind, f"The labels cover the table, {teaches}"
-    if given >= PLENTY and typical >= PLENTY_PER_CLASS and per_class.all():
-        return kind, f"{given:,} labels, typically {typical:,} a class, are plenty, {teaches}"
-    if not rows.labelled.any():
-        return "prompts", "There are no labels to learn from, so a language model teaches (prompts)."
-    return "prompts", (
-        f"With {counted(int(per_class.sum()), 'label')}, typically {typical:,} a class and {per_class.min():,} in the"
-        " rarest, a language model teaches (prompts) unless a pilot finds the labels better."
+    fallback = Fallback(LabelsTeacher)
+    if settings.teacher == "auto" and parts.pretrained_learner:
+        reason = "A pilot dismissed the prompts, so a model fine-tuned on the labels teaches (laplace)."
+        fallback = Fallback(lambda: _fine_tuning(parts, None), reason)
+    ensemble = _prompt_ensemble(parts)
+    return PromptTeacher(
+        parts.task, parts.development, ensemble, settings.prompts, settings.workload, parts.learner.embed, fallback
     )
 
 
-def _is_encoder(settings: DistillSettings) -> bool:
-    if settings.endpoint or settings.teacher_model is None:
-        return False
-    return Pretrained.open(settings.teacher_model, settings.trust_remote_code).kind == "encoder"
+def _prompt_ensemble(parts: Parts) -> PromptEnsemble:
+    settings = parts.settings
+    asked = (parts.task.labels.names, parts.prompts, parts.development.demonstrations)
+    if not settings.endpoint:
+        return LocalEnsemble(parts.teacher_model or parts.open(PROMPTED_MODEL), parts.placement, *asked)
+
+    from stillroom.llm.chat import Chat  # These need an extra.
+    from stillroom.teachers.endpoint import EndpointEnsemble
+
+    remote = settings.remote
+    chat = Chat(settings.endpoint, remote.timeout)
+    model = settings.teacher_model or chat.only_model()
+    return EndpointEnsemble(chat, model, *asked, remote.concurrency, remote.max_tokens)
+
+
+def _laplace_teacher(parts: Parts) -> Teacher:
+    _require_labels(parts.development)
+    # Under auto, a --teacher-model that can answer prompts was meant for those.
+    meant_for_this = parts.settings.teacher == "laplace" or parts.teacher_is_encoder
+    return _fine_tuning(parts, parts.teacher_model if meant_for_this else None)
+
+
+def _fine_tuning(parts: Parts, model: Pretrained | None) -> Teacher:
+    """Give a Laplace teacher of `model` or, without one, of the student's own model if that is pretrained."""
+    settings = parts.settings
+    student = parts.pretrained_learner
+    if student and (model is None or model.name == student.name):
+        learner = student if settings.lora.start == "teacher" else student.untrained_copy()
+    else:
+        learner = parts.learner_of(model or parts.open(ENCODER))
+    shares_model = learner.name == parts.learner.name
+    return LaplaceTeacher(learner, parts.development, settings.workload, parts.placement, parts.work, shares_model)
+
+
+def _votes_teacher(parts: Parts) -> Teacher:
+    rows = parts.development
+    if rows.counts.voted < FEWEST_ROWS:
+        raise StillroomError(
+            f"{rows.source} has votes on {counted(rows.counts.voted, 'text')}, and distilling takes at least"
+            f" {FEWEST_ROWS}. Add rows, or check --votes."
+        )
+    return VotesTeacher()
+
+
+def _labels_teacher(parts: Parts) -> Teacher:
+    _require_labels(parts.development)
+    return LabelsTeacher()
+
+
+TEACHERS: dict[str, Callable[[Parts], Teacher]] = {
+    "prompts": _prompt_teacher,
+    "laplace": _laplace_teacher,
+    "votes": _votes_teacher,
+    "labels": _labels_teacher,
+}
+
+
+def _require_labels(development: Rows) -> None:
+    counts = development.counts
+    if counts.labelled < FEWEST_LABELS or counts.labels_in_use < 2:
+        few = counts.labelled < FEWEST_LABELS
+        found = counted(counts.labelled, "labelled text") if few else f"only {counts.labels_in_use} label in use"
+        raise StillroomError(
+            f"{development.source} has {found}, and learning from labels takes at least {FEWEST_LABELS} rows, of two"
+            " labels or more. Label more rows, or use --teacher prompts."
+        )
+    if not audited_by_labels(development):
+        raise StillroomError(
+            f"{development.source} has {counted(counts.labelled, 'labelled text')}, and their random split leaves none"
+            " to test the model on. Label more rows, or give another --seed."
+        )
+
+
+def _kind(parts: Parts) -> tuple[str, str]:
+    """Give the teacher's name in `TEACHERS` and, where the user left the choice open, the reason for it."""
+    settings = parts.settings
+    if settings.votes:
+        return "votes", ""
+    if settings.teacher != "auto":
+        return settings.teacher, ""
+    if settings.endpoint:
+        return "prompts", ""
+
+    rows = parts.development
+    enough = rows.counts.labelled >= FEWEST_LABELS
+    if enough and parts.teacher_is_encoder:
+        return "laplace", f"{settings.teacher_model} is an encoder, so it is fine-tuned on the labels (laplace)."
+
+    kind = "laplace"
+    teaches = "so a model fine-tuned on them teaches (laplace). To ask a language model instead, use --teacher prompts."
+    if parts.pretrained_learner is None:  # Its sequences may be nothing that a pretrained model can read.
+        kind = "labels"
+        teaches = "so they alone teach (labels). For another teacher, use --teacher."
+        if enough and rows.wordless:
+            return kind, f"The texts are not made of words, and some have labels, {teaches}"
+
+    # The classes' sizes are estimated from the development rows, since the audit labels may decide nothing.
+    per_class = np.bincount(rows.truth[rows.labelled], minlength=len(rows.labels))
+    per_class = np.ceil(per_class * rows.counts.labelled / max(per_class.sum(), 1)).astype(int)
+    typical = int(np.median(per_class))
+
+    # Annotations do not count here, so that filling in the sheet never takes the teacher away without a pilot.
+    given = rows.counts.labelled_in_table
+    if given >= max(FEWEST_LABELS, MOSTLY_LABELLED * rows.counts.rows):
+        return kind, f"The labels cover the table, {teaches}"
+    if given >= PLENTY and typical >= PLENTY_PER_CLASS and per_class.all():
+        return kind, f"{given:,} labels, typically about {typical:,} a class, are plenty, {teaches}"
+    if not rows.counts.labelled:
+        return "prompts", "There are no labels to learn from, so a language model teaches (prompts)."
+    return "prompts", (
+        f"With {counted(rows.counts.labelled, 'label')}, typically about {typical:,} a class and {per_class.min():,} in"
+        " the rarest, a language model teaches (prompts) unless a pilot finds the labels better."
+    )

@@ -1,23 +1,23 @@
 """The main job, a step a line."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stillroom.core import cluster
-from stillroom.core.files import atomic_folder
-from stillroom.core.progress import warn
 from stillroom.core.settings import build
 from stillroom.core.tables.reading import Source
-from stillroom.data.sheet import filled_sheets, labels_wanted, write_sheet
-from stillroom.distillation import run_folder
-from stillroom.distillation.choice import choose_learner
-from stillroom.distillation.findings import Findings, advise, gather
+from stillroom.data.split import split, split_for_agreement
+from stillroom.data.supervision import Supervision
+from stillroom.data.task import Task
+from stillroom.distillation.certification import certify
+from stillroom.distillation.choice import choose
+from stillroom.distillation.report import Report, Steps, build_report
 from stillroom.distillation.rows import read_rows
+from stillroom.distillation.run_folder import DistillationFolder
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.shipping import ship
-from stillroom.distillation.teaching import plan_teaching, teach
+from stillroom.distillation.tuning import tune
 from stillroom.inference.classifier import Classifier
+from stillroom.teachers.protocol import Teacher
 
 
 def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
@@ -27,36 +27,36 @@ def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
     and a dict for the dotted ones: `labels=["negative", "positive"], max_error=0.02, lora={"rank": 8}`.
     """
     out = Path(out).expanduser()
-    run(table, out, build(DistillSettings, settings))
+    # A teacher that has no name yet can be tried as an object. That protocol is internal, and may change.
+    teacher = settings.pop("teacher") if isinstance(settings.get("teacher"), Teacher) else None
+    run(table, out, build(DistillSettings, settings), teacher)
     return Classifier.from_pretrained(out)
 
 
-def run(table: Source, out: Path, settings: DistillSettings) -> Findings:
-    run_folder.check_run_folder(out)
+def run(table: Source, out: Path, settings: DistillSettings, teacher: Teacher | None = None) -> Report:
+    folder = DistillationFolder(out, settings.annotations)
     rows = read_rows(table, settings)
-    learner = choose_learner(rows, settings)
-    syllabus, reason = plan_teaching(learner)
-    if settings.ray and syllabus:
-        cluster.connect()  # A missing package or a wrong address is then found before the long work.
-    run_folder.claim_run_folder(out, sum(weight.nbytes for weight in learner.student.parameters()))
+    task = Task(rows.labels)
+    development, audit = split(rows)
 
-    for path in filled_sheets(rows, out):
-        if not any(path.samefile(given) for given in settings.annotations):
-            warn(f"{path} has been worked on, and this run does not use it. To use it, add --annotations {path}")
+    learner, teacher, reason = choose(task, development, settings, folder.work, teacher)
+    if audit is None:
+        development, audit = split_for_agreement(development, teacher.max_rows)
 
-    lesson = teach(learner, syllabus, reason, out / run_folder.CHECKPOINTS)
-    trained = learner.learn(lesson, out / run_folder.CHECKPOINTS)
+    # Whatever can fail is tried before the long work.
+    if settings.ray:
+        cluster.connect()
+    ledger = folder.begin(rows, weight_bytes=learner.try_out())
 
-    with atomic_folder(out / run_folder.MODEL, run_folder.WEIGHT_FILES) as folder:
-        shipped = ship(learner, lesson, folder)
-        certificate = shipped.manifest.certificate
-        wanted = labels_wanted(
-            replace(certificate, confidence=shipped.level), shipped.evidence, int(rows.labelled.sum())
-        )
-        sheet = write_sheet(rows, wanted, out, run_folder.blank_sheet(out))
-        advice = advise(certificate, wanted, sheet, settings.annotations)
-        findings = gather(learner, lesson, trained, shipped, advice, sheet)
-        run_folder.write_card(folder, shipped.manifest, findings)
+    teaching, audit_opinions = teacher.answer(development, audit.rows.without_labels())
+    supervision = Supervision.of(development, teaching.answers)
+    trained = learner.learn(supervision, teaching.heaviest_prompt, folder.work)
 
-    run_folder.write_results(out, rows.source, shipped.manifest, findings)
-    return findings
+    with folder.new_model() as draft:
+        model, tuning = tune(learner, supervision, settings.int8, draft, folder.work)
+        audited = certify(model, tuning, audit, audit_opinions, ledger, settings.max_error, settings.confidence)
+
+        steps = Steps(learner, reason, teaching, supervision, trained, model, tuning, audit, audit_opinions, audited)
+        report = folder.write_model(rows, steps, build_report(steps))
+    folder.write_results(steps, report)
+    return report

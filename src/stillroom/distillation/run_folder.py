@@ -1,57 +1,149 @@
-"""The run folder: `model/`, `report.html`, `metrics.json` and the sheet. Other people's files there are left alone."""
+"""A distillation's run folder: the model, the report, the record of roles and the sheet, and the ledger it inherits."""
 
 import json
-import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
-from stillroom.core.errors import StillroomError, writing
-from stillroom.distillation.findings import Findings
-from stillroom.inference.folder import GRAPH_FILES, MANIFEST, Manifest
-from stillroom.modeling.training import CHECKPOINTS
+from stillroom.core.errors import StillroomError
+from stillroom.core.files import atomic_folder
+from stillroom.core.progress import notice, warn
+from stillroom.core.run_folder import METRICS, MODEL, RunFolder
+from stillroom.data.record import RECORD, RoleRecord
+from stillroom.data.rows import Rows
+from stillroom.data.sheet import filled_sheets, write_sheet
+from stillroom.distillation.report import Report, Steps
+from stillroom.inference.advice import advise, labels_wanted, needs_new_sample
+from stillroom.inference.folder import GRAPH_FILES, MANIFEST, TOKENIZER, Manifest
+from stillroom.inference.policy import GRAPH
 from stillroom.reports.pages import distillation_page, model_card
-from stillroom.reports.results import METRICS, MODEL, REPORT, write_report
+from stillroom.trust.ledger import Ledger
 
 WEIGHT_FILES = (GRAPH_FILES, "*.safetensors", "config.json", "elastic.json")  # Which of them there are varies.
-COPIES_OF_WEIGHTS = 3  # The graph, the safetensors, and the graph that calibration runs.
+COPIES_OF_WEIGHTS = 3  # They are the graph, the safetensors, and the graph that calibration runs.
+SAME_TABLE_SHARE = 0.1  # A table that holds less of an earlier run's rows than this starts a labelling loop of its own.
+LIBRARIES = ("stillroom", "torch", "transformers", "onnxruntime")
 
 
-def check_run_folder(out: Path) -> None:
-    """Refuse a folder in which a run would replace something that no run wrote."""
-    with writing(out):
-        if out.exists() and not out.is_dir():
-            raise StillroomError(f"{out} is a file. Give --out a folder.")
-        ours = (out / MODEL / MANIFEST).exists() or (out / CHECKPOINTS).exists()
-        taken = [name for name in (MODEL, REPORT, METRICS) if (out / name).exists()]
-    if taken and not ours:
-        raise StillroomError(f"{out} holds {taken[0]}, which a run would replace. Give --out another folder.")
+class DistillationFolder(RunFolder):
+    def __init__(self, path: Path, annotations: Sequence[Path]) -> None:
+        """Refuse a folder in which a run would replace something that no run wrote."""
+        super().__init__(path)
+        self.annotations = annotations
+        ours = False
+        with suppress(OSError):  # The check names what keeps the folder from being read.
+            ours = (self.model / MANIFEST).exists() or self.work.exists()
+        self.check(ours)
+        if (path / RECORD).exists() and not ours:
+            raise StillroomError(
+                f"{path} already holds {RECORD}, which a run would replace. Give --out another folder."
+            )
+
+    def begin(self, rows: Rows, weight_bytes: int) -> Ledger:
+        """Find out now, and not after the long work, whether the results can be written. Give the ledger so far."""
+        self.claim()
+        self.require_space(COPIES_OF_WEIGHTS * weight_bytes)
+        for path in filled_sheets(self.path, tuple(rows.cells.columns)):
+            if not any(path.samefile(given) for given in self.annotations):
+                warn(f"{path} has been worked on, and this run does not use it. To use it, add --annotations {path}")
+        return inherited_ledger([self.path, *(sheet.expanduser().parent for sheet in self.annotations)], rows.texts)
+
+    @contextmanager
+    def new_model(self) -> Iterator[Path]:
+        """Give a folder that takes the place of `model` if the block finishes."""
+        with atomic_folder(self.model, WEIGHT_FILES) as draft:
+            yield draft
+
+    def write_model(self, rows: Rows, steps: Steps, report: Report) -> Report:
+        """Complete the new model folder, and write the sheet. Give the report with its advice on what to do next."""
+        report = self._with_advice(rows, steps, report)
+        draft = steps.model.folder
+        manifest = _manifest(steps)
+        steps.learner.save(draft)
+        (draft / TOKENIZER).write_text(steps.model.tokenizer.to_str(), encoding="utf-8")
+        (draft / "README.md").write_text(model_card(vars(manifest), report.metrics), encoding="utf-8")
+        manifest.save(draft)
+        return report
+
+    def write_results(self, steps: Steps, report: Report) -> None:
+        """The model, with its ledger, must be in place. So no verdict can be read before its look is recorded."""
+        manifest = Manifest.read(self.model)
+        _record(steps).save(self.path, manifest.sha256[GRAPH])
+        source = Path(steps.audit.rows.source).name
+        self.finish(report.metrics, distillation_page(source=source, model=vars(manifest), **vars(report)))
+
+    def _with_advice(self, rows: Rows, steps: Steps, report: Report) -> Report:
+        audited = steps.audited
+        certificate = audited.policies[steps.model.default_route].certificate
+        next_risk = audited.ledger.risk("labels", certificate.confidence) / len(audited.policies)
+        wanted = labels_wanted(certificate, audited.evidence, rows.counts.labelled, next_risk)
+
+        # Beside labels that are no random sample, the unlabelled rows are none either, so the sheet draws on all rows.
+        sheet = write_sheet(rows.without_labels(needs_new_sample(certificate)), wanted, self.path, self._blank_sheet())
+        advice = {
+            "advice": advise(certificate, wanted, sheet, self.annotations),
+            "sheet": sheet and {"file": sheet.path.name, "rows": sheet.rows, "sha256": sheet.digest},
+        }
+        return replace(report, metrics=report.metrics | advice)
+
+    def _blank_sheet(self) -> str | None:
+        """Give the digest of the sheet that the last run wrote, if it is known."""
+        try:
+            return json.loads((self.path / METRICS).read_bytes())["sheet"]["sha256"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
 
-def claim_run_folder(out: Path, weight_bytes: int) -> None:
-    """Find out now, and not after the long work, whether the results can be written."""
-    with writing(out):
-        (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
-        (out / CHECKPOINTS / "writable").touch()
-        free, needed = shutil.disk_usage(out).free, COPIES_OF_WEIGHTS * weight_bytes
-    if free < needed:
-        raise StillroomError(
-            f"The disk of {out} has {free / 1e6:,.0f} MB free, and the model needs {needed / 1e6:,.0f} MB."
-            " Free some space, or give --out a folder elsewhere."
-        )
+def inherited_ledger(runs: Sequence[Path], texts: Sequence[str]) -> Ledger:
+    """Give the looks that the runs in these folders took at the table of `texts`. Other folders add nothing."""
+    ledger = Ledger()
+    for run in dict.fromkeys(run.resolve() for run in runs):
+        if not (run / MODEL / MANIFEST).is_file():
+            continue
+        try:
+            manifest = Manifest.read(run / MODEL)
+        except StillroomError:
+            warn(
+                f"{run / MODEL / MANIFEST} cannot be read, so the certificate does not allow for the tests made there."
+            )
+            continue
+        record = RoleRecord.load(run, manifest.sha256.get(GRAPH, ""))
+        if record is None or record.share_among(texts) >= SAME_TABLE_SHARE:
+            ledger = ledger.recorded(*manifest.ledger.looks)
+        else:
+            notice(f"The model in {run} was distilled from another table, so its tests do not count against this one.")
+    return ledger
 
 
-def blank_sheet(out: Path) -> str | None:
-    """The digest of the sheet that the last run wrote, if it is known."""
-    try:
-        return json.loads((out / METRICS).read_bytes())["sheet"]["sha256"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+def _manifest(steps: Steps) -> Manifest:
+    model = steps.model
+    commits = {"student": steps.learner.commit(), "teacher": steps.teaching.commit}
+    return Manifest(
+        task=model.task.kind,
+        labels=model.task.labels,
+        text_columns=tuple(steps.audit.rows.cells.columns),
+        stages=model.stages,
+        policies=steps.audited.policies,
+        default_policy=model.default_route,
+        ledger=steps.audited.ledger,
+        novelty_rows=len(steps.tuning.rows),
+        pad_id=model.pad_id,
+        int8=model.int8,
+        student=_public_name(steps.learner.name),
+        teacher=_public_name(steps.teaching.name),
+        commits={role: commit for role, commit in commits.items() if commit},
+        versions={name: version(name) for name in LIBRARIES},
+    )
 
 
-def write_card(folder: Path, manifest: Manifest, findings: Findings) -> None:
-    (folder / "README.md").write_text(model_card(vars(manifest), findings.metrics), encoding="utf-8")
+def _record(steps: Steps) -> RoleRecord:
+    rows = steps.supervision.rows
+    training = [*steps.supervision.training().texts, *(text for text, _ in rows.demonstrations)]
+    return RoleRecord.of({"training": training, "tuning": steps.tuning.rows.texts, "audit": steps.audit.rows.texts})
 
 
-def write_results(out: Path, source: str, manifest: Manifest, findings: Findings) -> None:
-    page = distillation_page(source=Path(source).name, model=vars(manifest), **vars(findings))
-    write_report(out, page, findings.metrics)
-    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
+def _public_name(model: str) -> str:
+    """Give a Hub id as it is, and a local folder without the path to it, because the model folder gets shared."""
+    return Path(model).resolve().name if Path(model).is_dir() or Path(model).is_absolute() else model

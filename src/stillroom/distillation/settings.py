@@ -7,77 +7,18 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.settings import Checked, CheckedWithTable, above, within
-from stillroom.elastic.config import BUDGETS, Gate, Objective, Preset
-
-PROMPTED_MODEL, ENCODER, ELASTIC = "google/flan-t5-base", "intfloat/e5-small-v2", "elastic"
-
-
-@dataclass(frozen=True, kw_only=True)
-class PromptSettings(Checked):
-    templates: tuple[str, ...] = ()
-    """Your own prompts, in place of the nine built in. Each holds {text}, and may hold {question} and {labels}."""
-    examples: Path | None = None
-    """A small table of labelled rows, with the main table's columns, to show the teacher in every prompt."""
-    per_row: int | None = above(0, default=None)
-    """How many of the prompts each row gets. If unset, as many as the budget allows, and at least two."""
-    balance: bool = False
-    """Remove each prompt's overall leaning towards a label. Only for tables whose labels are about equally common."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RemoteSettings(Checked):
-    concurrency: int = within(0, 1025, default=8)
-    """Calls to --endpoint under way at once."""
-    timeout: float = above(0, default=120.0)
-    """Seconds to wait for a reply before trying again."""
-    max_tokens: int | None = above(0, default=None)
-    """The longest reply. If unset, enough for a label; a model that thinks first needs a thousand or more."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class LoraSettings(Checked):
-    rank: int = above(0, default=16)
-    """The rank of the adapters."""
-    start: Literal["teacher", "random"] = "teacher"
-    """Which adapters the student starts from, when the Laplace teacher is the same model."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class DirichletSettings(Checked):
-    form: Literal["matched", "reverse-kl", "softplus", "fixed", "learned"] = "matched"
-    """How the Dirichlet head is built and trained. The last three are those of arXiv 2507.18366."""
-    precision: float = above(0, default=10.0)
-    """The precision of the fixed form, and where that of the learned form starts."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ElasticSettings(Checked):
-    tokenizer: str | None = None
-    """A Hugging Face id or a folder, whose tokens the elastic student reads. If unset, it reads bytes."""
-    preset: Preset = "tiny"
-    """Its size: of width 32, 64, 128 or 256. tiny and small train on a CPU."""
-    channels: int = within(-1, BUDGETS[-1] + 1, default=BUDGETS[-1])
-    """Its largest budget. 0 leaves the spectral term out, to show what that adds."""
-    ngrams: int | None = within(0, 17, default=None)
-    """Each step also embeds the n-grams, up to this long, that end in it. If unset, 4 for bytes and 2 for tokens."""
-    gate: Gate = "sigmoid"
-    """How the channels are weighed. softmax is the gate of arXiv 2601.22488, and sigmoid that of its later code."""
-    objective: Objective = "distilled"
-    """How the smaller budgets are trained. Under fixed they are not, and only the largest is on offer."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingSettings(Checked):
-    epochs: float | None = above(0, default=None)
-    """The most passes over the training rows. If unset, 2, or up to 12 on a small table; 2 to 8 for elastic."""
-    learning_rate: float | None = above(0, default=None)
-    """The peak learning rate. If unset, 0.001, or 0.004 for elastic."""
-    batch_size: int = above(0, default=16)
-    """Rows in each step."""
-    max_tokens: int | None = above(7, default=None)
-    """The student reads this many tokens of a text, in training and in predicting. If unset, 256; for elastic, enough
-    for the table's longest text, up to 4,096."""
+from stillroom.core.settings import CheckedWithTable, above, within
+from stillroom.students.settings import (
+    ELASTIC,
+    ENCODER,
+    DirichletSettings,
+    ElasticSettings,
+    HeadKind,
+    LoraSettings,
+    Recipe,
+    TrainingSettings,
+)
+from stillroom.teachers.settings import PromptSettings, RemoteSettings, Workload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +51,7 @@ class DistillSettings(CheckedWithTable):
     student: str = ENCODER
     """The encoder or causal model to train, as a Hugging Face id or a folder; or elastic, for a small model of long
     sequences that runs at any --budget."""
-    head: Literal["dirichlet", "softmax"] = "dirichlet"
+    head: HeadKind = "dirichlet"
     """dirichlet also learns how much the teacher's members disagree, and reports that as epistemic."""
     max_error: float = within(0, 1, default=0.05)
     """The largest share of wrong answers to allow among the rows that the model answers."""
@@ -159,6 +100,9 @@ class DistillSettings(CheckedWithTable):
                 raise StillroomError(f"The {teacher} teacher cannot use {flag}. Drop it, or choose another --teacher.")
 
     @property
-    def ray_device(self) -> str | None:
-        """A worker sees only its own GPU, so a number after the name means nothing there."""
-        return self.device.partition(":")[0] if self.ray else None
+    def recipe(self) -> Recipe:
+        return Recipe(head=self.head, dirichlet=self.dirichlet, lora=self.lora, training=self.training, seed=self.seed)
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(rows=self.teacher_rows, perturbations=self.perturbations, seed=self.seed)

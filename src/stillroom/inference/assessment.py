@@ -47,7 +47,10 @@ def per_group(
 ) -> dict[str, Figures]:
     result = {}
     for index, name in sorted(enumerate(names), key=lambda pair: pair[1]):
-        part, taken = scored[groups == index], answered[groups == index]
+        part = scored[groups == index]
+        if not len(part):  # All its rows were seen in training.
+            continue
+        taken = answered[groups == index]
         count, errors = int(taken.sum()), int(part.wrong[taken].sum())
         classes = per_class(part, taken, labels)
         result[name] = {

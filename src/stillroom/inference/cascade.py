@@ -1,29 +1,34 @@
-"""`--budget auto`: run every row cheaply, and rerun the unsure ones at the largest budget."""
+"""`--budget auto`: run every row cheaply, and run the unsure ones again through the whole model."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
+from stillroom.data.task import Task
+from stillroom.inference.policy import Route
+from stillroom.trust.rule import Rule
+
 TOLERATED_LOSS = 0.002  # Of accuracy.
+ANY_NOVELTY = 1.0
 
 
-def rerun(probabilities: np.ndarray, below: float) -> np.ndarray:
-    return probabilities.max(1).astype(float) < below
+def cascade(first: str, last: str, min_confidence: float) -> Route:
+    return Route((first, last), (Rule(min_confidence, ANY_NOVELTY),))
 
 
-def choose_cascade(probabilities: Mapping[int, np.ndarray], costs: Mapping[int, float]) -> tuple[int, float]:
-    """The first budget and the confidence below which to rerun, from each budget's probabilities on tuning rows.
+def choose_cascade(task: Task, probabilities: Mapping[str, np.ndarray], costs: Mapping[str, float]) -> Route:
+    """Give the cheapest route that is expected to lose little, from each stage's probabilities on tuning rows.
 
-    It is the cheapest pair that is expected to lose little. The expectation is under the largest budget's calibrated
-    probabilities, since a few hundred labels are too noisy to show a fifth of a point.
+    The last stage is the whole model. The expectation is under its calibrated probabilities, since a few hundred labels
+    are too noisy to show a fifth of a point.
     """
-    largest = max(probabilities)
-    full, options = probabilities[largest], [(costs[largest], largest, 0.0)]
-    for budget in probabilities.keys() - {largest}:
-        confidence = probabilities[budget].max(1).astype(float)
-        regret = full.max(1) - full[np.arange(len(full)), probabilities[budget].argmax(1)]
+    *cheaper, whole = probabilities
+    options = {Route((whole,)): costs[whole]}
+    for stage in cheaper:
+        confidence = task.confidence(probabilities[stage]).astype(float)
+        regret = task.regret(probabilities[whole], task.decide(probabilities[stage]))
         surest_first = np.argsort(-confidence, kind="stable")
-        if kept := int((regret[surest_first].cumsum() <= TOLERATED_LOSS * len(full)).sum()):
-            below = float(confidence[surest_first[kept - 1]])
-            options.append((costs[budget] + costs[largest] * rerun(probabilities[budget], below).mean(), budget, below))
-    return min(options)[1:]
+        if kept := int((regret[surest_first].cumsum() <= TOLERATED_LOSS * len(regret)).sum()):
+            threshold = float(confidence[surest_first[kept - 1]])
+            options[cascade(stage, whole, threshold)] = costs[stage] + costs[whole] * (confidence < threshold).mean()
+    return min(options, key=options.__getitem__)

@@ -14,8 +14,9 @@ from stillroom.core.tables.frames import as_polars, is_frame, text_table
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tokens import token_limit, tokenize
-from stillroom.inference.cascade import rerun
+from stillroom.data.task import Task
 from stillroom.inference.folder import MANIFEST, TOKENIZER, Manifest, damaged, locate
+from stillroom.inference.policy import Outputs
 from stillroom.inference.runtime import Runtime
 from stillroom.trust.conformal import candidate_mask
 from stillroom.trust.drift import DriftWatch
@@ -32,31 +33,38 @@ class Scores:
     epistemic: np.ndarray
     novelty: np.ndarray
     budget: np.ndarray
-    """NaN throughout, unless the model is elastic."""
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return self.probabilities.max(1)
+    """It is NaN throughout, unless the model has budgets."""
 
 
 class Engine:
     """The files of a model folder, loaded. `Classifier` is its public face."""
 
     def __init__(self, folder: Path, budget: int | str | None = None) -> None:
-        self.folder, self.manifest = folder, Manifest.load(folder).at(budget)
-        self.offer = self.manifest.offers.get(self.manifest.budget or "")
+        self.folder = folder
+        self.manifest = Manifest.load(folder)
+        self.task = Task(self.manifest.labels)
+        self.policy_name = self.manifest.policy_name(budget)
+        self.policy = self.manifest.policies[self.policy_name]
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        self.runtime, *self.reruns = (
-            Runtime(folder / graph, self.manifest.pad_id, self.manifest.int8) for graph in self.manifest.graphs
-        )
 
-        shapes = {output.name: output.shape[1:] for output in self.runtime.session.get_outputs()}
-        if shapes.get("probabilities") != [len(self.manifest.labels)]:
-            raise damaged(folder, MANIFEST)
+        stages = self.manifest.stages_of(self.policy)
+        self._budgets = np.array([stage.budget for stage in stages], dtype=float)
+        self.runtimes = {
+            stage.name: Runtime(folder / stage.graph, self.manifest.pad_id, self.manifest.int8) for stage in stages
+        }
+        for runtime in self.runtimes.values():
+            shapes = {output.name: output.shape[1:] for output in runtime.session.get_outputs()}
+            if shapes.get("probabilities") != [len(self.task.labels)]:
+                raise damaged(folder, MANIFEST)
+
+    @property
+    def budget(self) -> str | None:
+        """The budget with which another process opens this same policy."""
+        return self.policy_name if self.manifest.has_budgets else None
 
     def score(self, texts: list[str]) -> tuple[Scores, int]:
         """Also gives the number of texts that were cut."""
-        shapes = [(len(texts), len(self.manifest.labels)), *[(len(texts),)] * 4]
+        shapes = [(len(texts), len(self.task.labels)), *[(len(texts),)] * 4]
         scores = Scores(*(np.full(shape, np.nan, dtype=np.float32) for shape in shapes))
 
         filled = [row for row, text in enumerate(texts) if text]
@@ -69,25 +77,24 @@ class Engine:
                 getattr(scores, name)[rows] = values
         return scores, cut
 
-    def _run(self, tokens: list[list[int]]) -> dict[str, np.ndarray]:
-        outputs = self.runtime.run(tokens)
-        if self.offer:
-            outputs["budget"] = np.full(len(tokens), self.offer.budgets[0])
-            unsure = np.flatnonzero(rerun(outputs["probabilities"], self.offer.rerun_below))
-            if len(unsure):
-                outputs["budget"][unsure] = self.offer.budgets[1]
-                for name, values in self.reruns[0].run([tokens[row] for row in unsure]).items():
-                    outputs[name][unsure] = values
+    def _run(self, tokens: list[list[int]]) -> Outputs:
+        def run(stage: str, rows: np.ndarray) -> Outputs:
+            return self.runtimes[stage].run([tokens[row] for row in rows])
+
+        outputs = self.policy.route.follow(self.task, len(tokens), run)
+        outputs["budget"] = self._budgets[outputs.pop("stop")]
         return outputs
 
     def columns(self, scores: Scores, probabilities: bool) -> pl.DataFrame:
-        labels, rule = self.manifest.labels.values, self.manifest.rule
+        labels = self.task.labels.values
+        rule = self.policy.rule
+        confidence = self.task.confidence(scores.probabilities)
         empty = np.isnan(scores.novelty)
-        answered = rule.answers(scores.confidence, scores.novelty)
+        answered = rule.answers(confidence, scores.novelty)
         reasons = np.where(empty, "empty", np.where(rule.unfamiliar(scores.novelty), "unfamiliar", "unsure"))
 
-        ranked = np.argsort(-scores.probabilities, axis=1, kind="stable")
-        sizes = candidate_mask(scores.probabilities, self.manifest.candidate_threshold).sum(1)
+        ranked = self.task.ranked(scores.probabilities)
+        sizes = candidate_mask(scores.probabilities, self.policy.candidate_threshold).sum(1)
         widest = int(sizes.max(initial=1))
         names = pl.Series("candidates", labels).gather(ranked[:, :widest].ravel()).reshape((len(sizes), widest))
         kept = pl.lit(names.arr.to_list()).list.head(pl.lit(pl.Series(sizes)))
@@ -95,7 +102,7 @@ class Engine:
 
         columns = [
             candidates.list.first().alias("prediction"),
-            _numbers("confidence", scores.confidence),
+            _numbers("confidence", confidence),
             _numbers("aleatoric", scores.aleatoric),
             _numbers("epistemic", scores.epistemic),
             _numbers("novelty", scores.novelty),
@@ -105,7 +112,7 @@ class Engine:
         ]
         if probabilities:
             columns += [_numbers(f"p_{label}", scores.probabilities[:, i]) for i, label in enumerate(labels)]
-        if self.offer:
+        if self.manifest.has_budgets:
             columns.append(_numbers("budget", scores.budget).cast(pl.Int64))
         return pl.DataFrame(columns)
 

@@ -6,25 +6,30 @@ from pathlib import Path
 
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.files import atomic_folder
-from stillroom.inference.folder import GRAPH, GRAPH_FILES, TOKENIZER, Manifest
+from stillroom.inference.folder import GRAPH_FILES, TOKENIZER, Manifest
+from stillroom.inference.policy import GRAPH
 
 
 def export_folder(folder: Path, out: Path, budget: str | None) -> int:
-    """Gives the bytes written."""
-    source = manifest = Manifest.load(folder).at(budget)
+    """Write the folder in the present format, and give its size in bytes."""
+    manifest = Manifest.load(folder)
+    name = manifest.policy_name(budget)
     with writing(out):
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise StillroomError(f"{out} already exists, and is no empty folder. Give --out a new one.")
 
-    names = {file.name: file.name for file in [*folder.glob(GRAPH_FILES), folder / TOKENIZER]}
+    files = {file.name: file.name for file in [*folder.glob(GRAPH_FILES), folder / TOKENIZER]}
     if budget is not None:
-        assert source.budget is not None
-        manifest = replace(source, offers={source.budget: source.offers[source.budget]})
-        shared = {name: name for name in (TOKENIZER, f"{GRAPH}.data") if name in names}
-        names = shared | dict(zip(source.graphs, manifest.graphs, strict=True))
+        # The policy's last stage is the whole of the exported model, so it takes that model's file name.
+        policy = manifest.policies[name]
+        *earlier, last = manifest.stages_of(policy)
+        kept = (TOKENIZER, f"{GRAPH}.data", *(stage.graph for stage in earlier))
+        files = {file: file for file in kept if file in files} | {last.graph: GRAPH}
+        stages = (*earlier, replace(last, graph=GRAPH))
+        manifest = replace(manifest, stages=stages, policies={name: policy}, default_policy=name)
 
     with atomic_folder(out.resolve()) as draft:
-        for old, new in names.items():
+        for old, new in files.items():
             shutil.copyfile(folder / old, draft / new)
         manifest.save(draft)
     return sum(file.stat().st_size for file in out.resolve().iterdir())

@@ -3,126 +3,127 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+
+from pydantic import TypeAdapter
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.hashing import file_digest
-from stillroom.core.labels import Label, LabelSet
-from stillroom.trust.rule import Certificate, Rule
+from stillroom.core.labels import LabelSet
+from stillroom.data.task import TaskKind
+from stillroom.inference.migration import from_format_1
+from stillroom.inference.policy import Policy, Stage
+from stillroom.trust.ledger import Ledger
 
-FORMAT = 1
-MANIFEST, GRAPH, TOKENIZER = "stillroom.json", "model.onnx", "tokenizer.json"
-GRAPH_FILES = "model*.onnx*"  # With their external data, and an elastic model's smaller budgets.
+FORMAT = 2
+MANIFEST = "stillroom.json"
+TOKENIZER = "tokenizer.json"
+GRAPH_FILES = "model*.onnx*"  # These are the stages' graphs and their external data.
 FILES = (MANIFEST, TOKENIZER, GRAPH_FILES)  # All that predicting reads.
-AUTO = "auto"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Offer:
-    """One way to run an elastic model, with a rule and a certificate of its own."""
-
-    budgets: tuple[int, ...]
-    """One budget, or the two of a cascade."""
-    rerun_below: float
-    """A cascade reruns the rows whose confidence is below this."""
-    rule: Rule
-    certificate: Certificate
-    candidate_threshold: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    task: TaskKind
     labels: LabelSet
     text_columns: tuple[str, ...]
-    rule: Rule
-    certificate: Certificate
-    candidate_threshold: float
+    stages: tuple[Stage, ...]
+    """They run from the cheapest to the whole model."""
+    policies: dict[str, Policy]
+    """Their names are the values of `--budget`."""
+    default_policy: str
+    ledger: Ledger
     novelty_rows: int
     """How many held-out rows set the percentiles."""
     pad_id: int
     int8: bool
     student: str
     teacher: str
+    commits: dict[str, str]
+    """The Hub's commit of the student and of the teacher, under those words, where they came from the Hub."""
     versions: dict[str, str]
-    offers: dict[str, Offer] = field(default_factory=dict)
-    """An elastic model's, by the value of `--budget`."""
-    budget: str | None = None
-    """The offer whose rule, certificate and threshold stand above."""
+    sha256: dict[str, str] = field(default_factory=dict)
+    """The checksums of the graphs and the tokenizer, as they were when the manifest was saved."""
 
-    def at(self, budget: int | str | None) -> "Manifest":
+    def __post_init__(self) -> None:
+        used = {name for policy in self.policies.values() for name in policy.route.stages}
+        if self.default_policy not in self.policies or not used <= {stage.name for stage in self.stages}:
+            raise ValueError("A policy or a stage is named and not defined.")
+
+    @property
+    def has_budgets(self) -> bool:
+        return self.stages[-1].budget is not None
+
+    def policy_name(self, budget: int | str | None) -> str:
+        """Give the name of the policy that a user's `budget` stands for."""
         if budget is None:
-            return self
-        if not self.offers:
+            return self.default_policy
+        if not self.has_budgets:
             raise StillroomError(
                 f"This model's student, {self.student}, is not elastic, so it has no budgets. Drop the budget, or"
                 " distil with --student elastic."
             )
-        if (name := str(budget).strip().lower()) not in self.offers:
-            raise StillroomError(f"This model has no budget {budget}. Give one of {', '.join(self.offers)}.")
-        offer = self.offers[name]
-        promise: dict[str, Any] = {
-            part: getattr(offer, part) for part in ("rule", "certificate", "candidate_threshold")
-        }
-        return replace(self, budget=name, **promise)
+        if (name := str(budget).strip().lower()) not in self.policies:
+            raise StillroomError(f"This model has no budget {budget}. Give one of {', '.join(self.policies)}.")
+        return name
 
-    @property
-    def graphs(self) -> list[str]:
-        """The files that predicting runs, in order."""
-        if self.budget is None:
-            return [GRAPH]
-        largest = max(offer.budgets[-1] for offer in self.offers.values())
-        return [graph_file(budget, largest) for budget in self.offers[self.budget].budgets]
+    def stages_of(self, policy: Policy) -> list[Stage]:
+        by_name = {stage.name: stage for stage in self.stages}
+        return [by_name[name] for name in policy.route.stages]
 
     def save(self, folder: Path) -> None:
-        """The graph and the tokenizer must be in `folder` already."""
+        """The graphs and the tokenizer must be in `folder` already.
+
+        A program that runs `model.onnx` by itself reads `labels` and `rule` at the top of the file. So the rule and the
+        certificate of the policy that runs only that graph are copied there. They are never read back.
+        """
+        alone = (policy for policy in self.policies.values() if policy.route.stages == (self.stages[-1].name,))
+        whole = next(alone, self.policies[self.default_policy])
         checksums = {file.name: file_digest(file) for file in [*sorted(folder.glob(GRAPH_FILES)), folder / TOKENIZER]}
-        fields = {"format": FORMAT} | asdict(self) | asdict(self.labels) | {"sha256": checksums}
+
+        fields = {"format": FORMAT} | asdict(self) | asdict(self.labels)
+        fields |= {
+            "rule": asdict(whole.rule),
+            "certificate": whole.certificate.summary(),
+            "candidate_threshold": whole.candidate_threshold,
+            "sha256": checksums,
+        }
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: Path) -> "Manifest":
+        """Give the manifest of any format up to the present one, without a look at the other files."""
         try:
             fields = json.loads((folder / MANIFEST).read_bytes())
-            if (version := fields.pop("format")) > FORMAT:
+            if (version := fields["format"]) > FORMAT:
                 raise StillroomError(
                     f"{folder} is in format {version}, and this stillroom reads formats up to {FORMAT}."
                     " Upgrade stillroom to open it."
                 )
-            for name, digest in fields.pop("sha256").items():
-                if not (folder / name).is_file() or file_digest(folder / name) != digest:
-                    raise damaged(folder, name)
-            parts = {
-                "pad_id": int(fields["pad_id"]),
-                "novelty_rows": int(fields["novelty_rows"]),
-                "labels": LabelSet(tuple(Label(**label) for label in fields["labels"])),
-                "text_columns": tuple(fields["text_columns"]),
-                "offers": {
-                    name: Offer(budgets=tuple(offer["budgets"]), rerun_below=offer["rerun_below"], **_promise(offer))
-                    for name, offer in fields.get("offers", {}).items()
-                },
-            }
-            manifest = cls(**fields | parts | _promise(fields))
-            if not all((folder / name).is_file() for name in manifest.graphs):
-                raise damaged(folder, MANIFEST)
-            return manifest
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            if version == 1:
+                fields = from_format_1(fields)
+            fields["labels"] = {"labels": fields["labels"]}
+            return TypeAdapter(cls).validate_json(json.dumps(fields), strict=True)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged(folder, MANIFEST) from error
 
-
-def graph_file(budget: int, largest: int) -> str:
-    return GRAPH if budget == largest else f"model.k{budget}.onnx"
-
-
-def _promise(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "rule": Rule(**{name: float(value) for name, value in fields["rule"].items()}),
-        "certificate": Certificate(**fields["certificate"]),
-        "candidate_threshold": float(fields["candidate_threshold"]),
-    }
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        """Give the manifest, once every file that it names has proved whole."""
+        manifest = cls.read(folder)
+        if not {TOKENIZER, *(stage.graph for stage in manifest.stages)} <= manifest.sha256.keys():
+            raise damaged(folder, MANIFEST)
+        for name, digest in manifest.sha256.items():
+            try:
+                whole = file_digest(folder / name) == digest
+            except OSError as error:
+                raise damaged(folder, name) from error
+            if not whole:
+                raise damaged(folder, name)
+        return manifest
 
 
 def damaged(folder: Path, file: str) -> StillroomError:

@@ -46,7 +46,7 @@ class OpenTable:
                 yield joined_texts(chunk, self.text_columns)
 
         if ray:
-            scoring = Workers(partial(_scorer, model_files(engine.folder), engine.manifest.budget)).map(texts())
+            scoring = Workers(partial(_scorer, model_files(engine.folder), engine.budget)).map(texts())
         else:
             scoring = map(engine.score, texts())
         with progress("Predicting", None) as advance:

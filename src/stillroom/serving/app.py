@@ -32,9 +32,14 @@ REFUSALS = {
 
 
 def application(engine: Engine, settings: ServeSettings) -> FastAPI:
-    manifest, queue, metrics = engine.manifest, Queue(settings.max_waiting), Metrics(engine.manifest.labels.values)
-    batcher, columns, verdict = Batcher(engine, metrics), manifest.text_columns, promise(manifest.certificate)
-    page = render("playground.html", model=manifest, verdict=[verdict], locked=bool(settings.api_key))
+    queue = Queue(settings.max_waiting)
+    metrics = Metrics(engine.task.labels.values)
+    batcher = Batcher(engine, metrics)
+    columns = engine.manifest.text_columns
+    verdict = promise(engine.policy.certificate)
+    page = render(
+        "playground.html", model=engine.manifest, policy=engine.policy, verdict=[verdict], locked=bool(settings.api_key)
+    )
     metrics.waiting.set_function(lambda: queue.waiting)
 
     app = FastAPI(

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from stillroom.data.targets import Targets
 from stillroom.elastic.config import ElasticConfig, Objective
 from stillroom.elastic.model import ElasticSSM, pooled
 from stillroom.elastic.objectives import budget_loss
 from stillroom.students.heads import Head
-from stillroom.students.losses import Targets
 from stillroom.students.networks import Outputs, Student
 
 

@@ -1,25 +1,24 @@
 """Training a student on tokenised rows, and running it over them."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from stillroom.core.batching import length_batches, padded
-from stillroom.core.progress import progress
-from stillroom.distillation.settings import TrainingSettings
+from stillroom.data.targets import Targets
 from stillroom.modeling.acceleration import accelerated
+from stillroom.modeling.batches import Tokens, model_inputs, sorted_batches
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.training import History, Schedule, train
-from stillroom.students.losses import Targets
 from stillroom.students.networks import Outputs, Student
+from stillroom.students.settings import TrainingSettings
 from stillroom.trust.calibration import fit_temperature
 
-Tokens = Sequence[Sequence[int]]
-USUAL_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 2, 12, 120
+USUAL_EPOCHS = 2
+FEWEST_STEPS = 120  # A small table is passed over more often, to reach this many.
+MOST_EPOCHS = 12
 LEARNING_RATE = 1e-3
 CHECKS = 5
 SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
@@ -54,7 +53,8 @@ def fit_student(
     def loss_at(step: int) -> torch.Tensor:
         rows = batches(step // per_epoch)[step % per_epoch]
         with hardware.autocast():
-            return student.loss(*_inputs(student, hardware, [tokens[row] for row in rows]), targets[rows], step)
+            inputs = model_inputs([tokens[row] for row in rows], student.pad_id, hardware.device)
+            return student.loss(*inputs, targets[rows], step)
 
     def held_out_loss() -> float:
         # Overconfidence alone is no reason to stop, because calibration will remove it.
@@ -73,21 +73,14 @@ def run_student(student: Student, hardware: Hardware, tokens: Tokens, title: str
 
 @torch.no_grad()
 def _run(student: Student, hardware: Hardware, tokens: Tokens, title: str | None = None) -> Outputs:
-    batches = length_batches([len(row) for row in tokens], hardware.batch_tokens)
+    order = []
     parts = []
-    with progress(title, sum(map(len, tokens))) as advance:
-        for rows in batches:
-            batch = [tokens[row] for row in rows]
-            with hardware.autocast():
-                parts.append(student(*_inputs(student, hardware, batch)))
-            advance(sum(map(len, batch)))
-    order = np.concatenate(batches).argsort()
-    return Outputs(*(torch.cat(part).cpu()[order] for part in zip(*parts, strict=True) if part[0] is not None))
-
-
-def _inputs(student: Student, hardware: Hardware, tokens: Tokens) -> tuple[torch.Tensor, torch.Tensor]:
-    ids, mask = padded(tokens, student.pad_id)
-    return torch.as_tensor(ids, device=hardware.device), torch.as_tensor(mask, device=hardware.device)
+    for rows, inputs in sorted_batches(tokens, student.pad_id, hardware, title):
+        with hardware.autocast():
+            parts.append(student(*inputs))
+        order.append(rows)
+    restored = np.concatenate(order).argsort()
+    return Outputs(*(torch.cat(part).cpu()[restored] for part in zip(*parts, strict=True) if part[0] is not None))
 
 
 def _shuffled_batches(lengths: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:

@@ -8,8 +8,9 @@ import math
 import numpy as np
 import torch
 
-from stillroom.distillation.settings import DirichletSettings
-from stillroom.students.losses import Targets, cross_entropy, epistemic_deviance, members_nll, reverse_kl
+from stillroom.data.targets import Targets
+from stillroom.students.losses import cross_entropy, epistemic_deviance, members_nll, reverse_kl
+from stillroom.students.settings import DirichletSettings
 
 LOG_PRECISION_RANGE = (-2.0, 9.0)
 PRECISION_WEIGHT = 0.1

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from stillroom.data.targets import Targets
 from stillroom.modeling.lora import add_adapters
 from stillroom.students.heads import Head
-from stillroom.students.losses import Targets
 
 
 class Outputs(NamedTuple):

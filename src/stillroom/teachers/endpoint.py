@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,15 @@ from stillroom.llm.replies import LabelReader
 from stillroom.llm.wording import Prompt
 
 INSTRUCTION = "Reply with exactly one of the labels, and nothing else."
+USUAL_ROWS = 2000
+USUAL_PROMPTS = 3
 TEXT_CHARACTERS = 2000
 SAMPLES = 3  # For each prompt, where a server gives no log-probabilities.
 UNSEEN_VOTES = 0.25  # Shared between the labels, since a few samples cannot show that one is impossible.
-FEWEST_TO_GIVE_UP, MOST_UNUSABLE = 30, 0.8
-CHARACTERS_PER_TOKEN, TOKENS_PER_MESSAGE = 4, 5
+FEWEST_TO_GIVE_UP = 30
+MOST_UNUSABLE = 0.8
+CHARACTERS_PER_TOKEN = 4
+TOKENS_PER_MESSAGE = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Bill:
     tokens_out: int
 
 
-class EndpointTeacher:
+class EndpointEnsemble:
     """A cached answer is a number for each label. For a reply that named none it is one number: the token limit that
     cut it off, so that it is asked again under a higher one, or else infinity.
     """
@@ -57,8 +62,12 @@ class EndpointTeacher:
         concurrency: int,
         max_tokens: int | None,
     ) -> None:
-        self.chat, self.name, self.prompts, self.examples = chat, model, prompts, examples
-        self.reader, self.concurrency = LabelReader(names), concurrency
+        self.chat = chat
+        self.name = model
+        self.prompts = prompts
+        self.examples = examples
+        self.reader = LabelReader(names)
+        self.concurrency = concurrency
         self.max_tokens = max_tokens or 8 + max(len(name.encode()) for name in names)
         self.identity = fingerprint(chat.url, model, names)
         self._unusable = self._refusal = ""
@@ -98,6 +107,27 @@ class EndpointTeacher:
         # Between so few samples, disagreement is mostly chance. Pooled, they teach the mean alone.
         votes = answers.sum(1) + (usable.sum(1, keepdims=True) > 0) * UNSEEN_VOTES / answers.shape[2]
         return Opinions.of_counts(votes), seconds / len(texts)
+
+    def size(self, like: Sequence[str], available: int, rows: int | None, per_row: int | None) -> tuple[int, int]:
+        return min(rows or USUAL_ROWS, available), min(per_row or USUAL_PROMPTS, len(self.prompts))
+
+    def cost(self, texts: Sequence[str], per_row: int) -> dict[str, Any]:
+        bill = self.bill(texts, per_row)
+        return {
+            "questions": bill.calls,
+            "cached": bill.cached,
+            "tokens_in": bill.tokens_in,
+            "tokens_out": bill.tokens_out,
+            "download_bytes": 0,
+            "log_probabilities": self.scored,
+            "seconds": None,
+        }
+
+    def commit(self) -> str | None:
+        return None
+
+    def close(self) -> None:
+        """The model is the server's, so there is nothing to free."""
 
     def bill(self, texts: Sequence[str], per_row: int) -> Bill:
         """What `ask` would still spend. The tokens are estimated, since the server's tokenizer is unknown."""

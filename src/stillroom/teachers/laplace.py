@@ -1,166 +1,151 @@
-"""Laplace-LoRA (arXiv 2308.13111): members are draws of a fine-tuned model's weights, run through its linearisation.
+"""The Laplace teacher: a model fine-tuned on the labels, whose members are draws of its weights."""
 
-A draw's logits are `f + J δ`. One Jacobian-vector product gives `J δ` for all classes at once, and `f − J δ` is a
-second member for nothing.
-"""
-
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import chain
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from scipy.special import log_softmax
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from stillroom.core.batching import length_batches, padded
-from stillroom.core.cluster import Workers
-from stillroom.core.hashing import fingerprint
-from stillroom.core.metrics import Scored
-from stillroom.core.progress import progress
+from stillroom.core.progress import counted, notice
 from stillroom.data.opinions import Opinions
-from stillroom.llm import cache
-from stillroom.modeling.acceleration import accelerate, accelerated
-from stillroom.modeling.devices import Hardware, choose_hardware
-from stillroom.teachers.curvature import Block, fit_posterior
+from stillroom.data.rows import Rows
+from stillroom.data.split import Roles
+from stillroom.data.supervision import Answers, Supervision
+from stillroom.modeling.placement import Placement
+from stillroom.students.learners.base import CPU_EFFICIENCY
+from stillroom.students.learners.pretrained import PretrainedLearner
+from stillroom.students.networks import Logits
+from stillroom.teachers.budget import AUDIT_DIVISOR, affordable, transfer_texts, usual_rows
+from stillroom.teachers.linearised import CURVATURE_ROWS, DRAWS, LinearisedEnsemble
+from stillroom.teachers.perturbation import further_texts
+from stillroom.teachers.protocol import Cost, Teaching
+from stillroom.teachers.settings import Workload
 
-DRAWS = 8
-CURVATURE_ROWS = 3000
-WIDTHS = 2 ** -np.arange(0, 12.1, 0.5)
-TOLERATED_LOSS = 1.05
-PART = 32  # Batches for one worker.
+MOST_LABELLED = 1500  # Labelled rows need the teacher only for its disagreement.
+LABELLED_DIVISOR = 3  # They get at most a third of its rows.
+MOST_PERTURBATIONS = 1500
+REFERENCE_DIVISOR = 4  # A quarter of the unlabelled rows may stay untaught, to set the novelty's percentiles.
+NARROWING_ROWS = 400
+TYPICAL_ROWS = 200
+DRAW_COST = 2.0  # Of a pass through the adapted blocks: a derivative's small operations are not fused.
+CURVATURE_PASSES = 3
 
-Tokens = Sequence[Sequence[int]]
-Part = list[tuple[np.ndarray, np.ndarray]]  # Each batch's token ids and mask.
-Answered = tuple[np.ndarray, float]  # A batch's logits and their shifts, and the seconds that a row took.
+
+@dataclass(frozen=True)
+class Selection:
+    rows: np.ndarray
+    """The development rows to ask about."""
+    audited: list[str]
+    further: list[str]
+    roles: Roles
+
+    def __len__(self) -> int:
+        return len(self.rows) + len(self.audited) + len(self.further)
 
 
 class LaplaceTeacher:
-    """`model(input_ids, attention_mask)` gives logits, and was trained on the rows `training`, in a random order.
-
-    It runs in float32 on any hardware. Its answers fit only these weights, so they are kept in a file of the run's own.
-    With `on_ray`, Ray's workers give them: it builds a copy of the model, and names the device for that.
-    """
-
     def __init__(
         self,
-        model: torch.nn.Module,
-        hardware: Hardware,
-        tokenize: Callable[[Sequence[str]], Tokens],
-        pad_id: int,
-        training: Sequence[str],
-        seed: int,
-        answers: Path,
-        on_ray: tuple[Callable[[], torch.nn.Module], str] | None = None,
+        learner: PretrainedLearner,
+        development: Rows,
+        workload: Workload,
+        placement: Placement,
+        work: Path,
+        shares_model: bool,
     ) -> None:
-        self.model, self.hardware, self.tokenize, self.pad_id = model.eval(), hardware, tokenize, pad_id
-        self.training, self.seed, self.answers, self.on_ray = training, seed, answers, on_ray
-        trained = [weight.detach().cpu().numpy() for weight in model.parameters() if weight.requires_grad]
-        self.identity = fingerprint(seed, *trained)
-        self.width = 1.0
+        """`learner` is fine-tuned. If it is the student's own, the student goes on from the teacher's adapters.
 
-    @cached_property
-    def draws(self) -> dict[str, torch.Tensor]:
-        sample = self.tokenize(self.training[:CURVATURE_ROWS])
-        posterior = fit_posterior(self.model, self._measured(sample), len(sample) / len(self.training), self.seed)
-        return draw(self.model, posterior, self.seed)
-
-    def narrow(self, texts: Sequence[str], truth: np.ndarray) -> None:
-        """Keep the draws as wide as held-out labels allow: their likelihood may fall only a little below its best.
-
-        A model that fits its labels has almost no curvature, so the approximation leaves most directions at the prior.
-        Unscaled, its draws are so wide that their mean loses much of the model's accuracy.
+        `shares_model` says that the student is the same pretrained model, so that nothing is downloaded twice.
+        The checkpoints and the answers are kept in the folder `work`.
         """
-        centre, shifts, _ = self._linearised(texts)
-        means = (_members(centre, width * shifts).mean() for width in WIDTHS)
-        losses = np.array([Scored.of(mean, truth).nll.mean() for mean in means])
-        self.width = float(WIDTHS[losses <= TOLERATED_LOSS * losses.min()].max(initial=WIDTHS[-1]))
+        self.learner = learner
+        self.workload = workload
+        self.placement = placement
+        self.work = work
+        self.shares_model = shares_model
 
-    def ask(self, texts: Sequence[str]) -> tuple[Opinions, float]:
-        """Also gives the seconds that a row took."""
-        centre, shifts, seconds = self._linearised(texts)
-        return _members(centre, self.width * shifts), seconds
+        training = Supervision.of_labels(development).roles.training
+        self._flops_per_pass = learner.flops_per_row(development.texts_at(training[:TYPICAL_ROWS]))
+        self._passes_per_answer = 1 + DRAW_COST * DRAWS * (1 - learner.frozen_share)
+        flops_per_answer = self._flops_per_pass * self._passes_per_answer
+        self.max_rows = workload.rows or usual_rows(affordable(learner.hardware, flops_per_answer))
 
-    def _linearised(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, float]:
-        tokens = self.tokenize(texts)
-        keys = [fingerprint(self.identity, row) for row in tokens]
-        if missing := [row for row, answer in enumerate(cache.recall(keys, self.answers)) if answer is None]:
-            self._answer([tokens[row] for row in missing], [keys[row] for row in missing])
+    def cost(self, development: Rows, held_out: Rows) -> Cost:
+        selection = self.select(development, held_out)
+        labels = int(development.labelled[selection.roles.training].sum())
+        passes = self.learner.training_passes(labels, len(selection.roles.tuning))
+        passes += CURVATURE_PASSES * min(labels, CURVATURE_ROWS) + len(selection) * self._passes_per_answer
+        passes += 0 if self.shares_model else labels  # Its control embeds the labelled rows.
+        figures = {
+            "kind": "laplace",
+            "model": self.learner.name,
+            "download_bytes": 0 if self.shares_model else self.learner.download_bytes(),
+            "labels": labels,
+            "rows": len(selection),
+            "seconds": passes * self._flops_per_pass / (CPU_EFFICIENCY * self.learner.hardware.flops()),
+        }
+        return Cost(selection.rows, len(selection.further), figures, selection.roles)
 
-        answers, seconds = zip(*filter(None, cache.recall(keys, self.answers)), strict=True)
-        centre, shifts = np.split(np.stack(answers).reshape(len(texts), 1 + DRAWS, -1), [1], axis=1)
-        return centre, shifts, float(np.mean(seconds))
+    def answer(self, development: Rows, held_out: Rows) -> tuple[Teaching, Opinions]:
+        selection = self.select(development, held_out)
+        ensemble = self._fine_tuned(Supervision.of_labels(development))
 
-    def _answer(self, tokens: Tokens, keys: list[str]) -> None:
-        batches = length_batches([len(row) for row in tokens], self.hardware.batch_tokens // 4)
-        parts = [batches[start : start + PART] for start in range(0, len(batches), PART)]
-        work = ([padded([tokens[row] for row in rows], self.pad_id) for rows in part] for part in parts)
+        notice(f"Asking it about {counted(len(selection), 'text')}.")
+        opinions, seconds = ensemble.ask(development.texts_at(selection.rows) + selection.audited + selection.further)
+        first_audited = len(selection.rows)
+        first_further = first_audited + len(selection.audited)
+        answers = Answers(
+            selection.rows, opinions[:first_audited], selection.further, opinions[first_further:], roles=selection.roles
+        )
+        teaching = Teaching(
+            kind="laplace",
+            name=self.learner.name,
+            answers=answers,
+            commit=self.learner.commit(),
+            seconds_per_row=seconds,
+        )
+        self.learner = self.learner.untrained_copy()  # This frees the model, unless the student goes on from it.
+        return teaching, opinions[first_audited:first_further]
 
-        with accelerated(self.model, torch.float32):
-            answered = chain.from_iterable(self._push(work))
-            with progress("Asking the teacher", sum(map(len, tokens))) as advance:
-                for rows, (answers, each) in zip(batches, answered, strict=True):
-                    cache.remember([keys[row] for row in rows], answers, each, self.answers)
-                    advance(sum(len(tokens[row]) for row in rows))
+    def select(self, development: Rows, held_out: Rows) -> Selection:
+        """The labels keep the roles that they have in fine-tuning. Every other row that is answered trains."""
+        roles = Supervision.of_labels(development).roles
+        unlabelled = np.flatnonzero(~development.labelled)
+        reference = roles.reference[: len(unlabelled) // REFERENCE_DIVISOR]
+        unlabelled = np.setdiff1d(unlabelled, reference)
 
-    @cached_property
-    def _push(self) -> Callable[[Iterable[Part]], Iterator[list[Answered]]]:
-        draws = self.draws
-        if self.on_ray is None:
-            return partial(map, partial(_pushed, self.model, draws, self.hardware.device))
-        replica, device = self.on_ray
+        audited = held_out.texts[: self.max_rows // AUDIT_DIVISOR]
+        labelled = roles.training[: min(MOST_LABELLED, self.max_rows // LABELLED_DIVISOR)]
+        left = self.max_rows - len(audited) - len(labelled)
+        transfer = transfer_texts(development, left, len(unlabelled))
+        unlabelled = unlabelled[: left - len(transfer)]
 
-        def on_a_worker() -> Callable[[Part], list[Answered]]:
-            place = choose_hardware(device).device
-            accelerate(model := replica().to(place), torch.float32)
-            return partial(_pushed, model, draws, place)
+        # Real text is better than garbled text, so by default that only makes up for a lack of it.
+        perturbations = self.workload.perturbations
+        if perturbations is None:
+            perturbations = max(min(MOST_PERTURBATIONS, len(roles.training), left) - len(unlabelled) - len(transfer), 0)
+        garbled = further_texts(development, held_out, roles.training, perturbations, self.workload.seed)
 
-        return Workers(on_a_worker, gpus=device != "cpu").map
+        roles = replace(roles, training=np.r_[roles.training, unlabelled], reference=reference)
+        return Selection(np.sort(np.r_[labelled, unlabelled]), audited, transfer + garbled, roles)
 
-    def _measured(self, tokens: Tokens) -> Iterator[tuple[torch.Tensor, ...]]:
-        with progress("Measuring the curvature", sum(map(len, tokens))) as advance:
-            for rows in length_batches([len(row) for row in tokens], self.hardware.batch_tokens):
-                ids, mask = padded([tokens[row] for row in rows], self.pad_id)
-                yield tuple(torch.as_tensor(part, device=self.hardware.device) for part in (ids, mask))
-                advance(mask.sum())
+    def _fine_tuned(self, labels: Supervision) -> LinearisedEnsemble:
+        learner = self.learner
+        training = labels.training()
+        tuning = labels.tuning()
+        notice(f"Fine-tuning {learner.name} on {counted(len(training.texts), 'label')}, as the teacher.")
+        learner.prepare(training, tuning)
+        learner.fit(training, tuning, self.work)
 
-
-def _pushed(model: torch.nn.Module, draws: dict[str, torch.Tensor], device: torch.device, part: Part) -> list[Answered]:
-    steps, answered = {name: step.to(device) for name, step in draws.items()}, []
-    for arrays in part:
-        start = time.perf_counter()
-        logits, shifts = linearised(model, steps, tuple(torch.as_tensor(one, device=device) for one in arrays))
-        answers = torch.cat([logits[:, None], shifts], 1).cpu().numpy()
-        answered.append((answers, (time.perf_counter() - start) / len(answers)))
-    return answered
-
-
-def _members(centre: np.ndarray, shifts: np.ndarray) -> Opinions:
-    log_probs = log_softmax(centre + np.concatenate([shifts, -shifts], axis=1), axis=2)
-    return Opinions(log_probs, np.ones(log_probs.shape[:2]))
-
-
-def draw(model: torch.nn.Module, posterior: dict[str, Block], seed: int, count: int = DRAWS) -> dict[str, torch.Tensor]:
-    """Steps away from each trained weight, `[count, out, in]`."""
-    random = torch.Generator().manual_seed(seed + 1)  # The curvature's sketch has used `seed`.
-    return {
-        name: block.colour(torch.randn(count, *model.get_parameter(name).shape, generator=random).double()).float()
-        for name, block in posterior.items()
-    }
-
-
-@torch.no_grad()
-def linearised(
-    model: torch.nn.Module, steps: dict[str, torch.Tensor], batch: tuple[torch.Tensor, ...]
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The logits `[rows, classes]`, computed once, and what each step adds to them, `[rows, steps, classes]`."""
-    weights = {name: model.get_parameter(name).detach() for name in steps}
-
-    def push(step: dict[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        return torch.func.jvp(lambda at: torch.func.functional_call(model, at, batch), (weights,), (step,))
-
-    with sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no forward derivative.
-        logits, shifts = torch.func.vmap(push)(steps)
-    return logits[0], shifts.transpose(0, 1)
+        ensemble = LinearisedEnsemble(
+            Logits(learner.student),
+            replace(self.placement, hardware=learner.hardware),
+            learner.tokens,
+            learner.student.pad_id,
+            training.texts,
+            self.workload.seed,
+            self.work / "laplace.sqlite",
+            learner.replica() if self.placement.on_ray else None,
+        )
+        ensemble.narrow(tuning.texts[:NARROWING_ROWS], labels.rows.truth[labels.roles.tuning[:NARROWING_ROWS]])
+        notice(f"Held-out labels scale its posterior's width by {ensemble.width:.2g}.")
+        return ensemble

@@ -4,14 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stillroom.data.rows import Rows, unseen_texts
+
 DROPPED_SHARE = 0.3
+
+
+def further_texts(development: Rows, held_out: Rows, training: np.ndarray, count: int, seed: int) -> list[str]:
+    """Give up to `count` perturbations of the `training` rows. None equals a text of the table, held out or not."""
+    if not count:
+        return []
+    return unseen_texts(perturbed(development.texts_at(training), count, seed), seed, development, held_out)
 
 
 def perturbed(texts: Sequence[str], count: int, seed: int) -> list[str]:
     """In turn: a text with words dropped, the start of one with the end of another, and one with words swapped in."""
-    random, made = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    made = []
     for index in range(count):
-        text, other = texts[index % len(texts)], texts[int(random.integers(len(texts)))]
+        text = texts[index % len(texts)]
+        other = texts[int(random.integers(len(texts)))]
         glue = " " if len(text.split()) > 1 else ""  # Chinese has no spaces, and is cut between characters.
         words, others = (one.split() if glue else list(one) for one in (text, other))
         hit = random.random(len(words)) < DROPPED_SHARE

@@ -1,163 +1,186 @@
-"""The prompt ensemble (BayesPE): one local language model, asked the same thing in several ways."""
+"""The prompt teacher (BayesPE): one language model, local or behind a server, asked the same thing in several ways."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import compress
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
-from scipy.special import log_softmax
 
-from stillroom.core import hub
-from stillroom.core.cluster import Workers
-from stillroom.core.errors import StillroomError
-from stillroom.core.hashing import fingerprint
-from stillroom.core.progress import counted, notice, progress
-from stillroom.data.opinions import Opinions, choose_members
-from stillroom.llm import cache
+from stillroom.core.progress import counted, notice, warn
+from stillroom.data.opinions import Opinions
+from stillroom.data.rows import Rows
+from stillroom.data.split import assign_roles
+from stillroom.data.supervision import Answers, Supervision
+from stillroom.data.task import NO_LABEL, Task
 from stillroom.llm.wording import Prompt
-from stillroom.modeling.acceleration import accelerate
-from stillroom.modeling.continuations import ContinuationScorer, shared_length
-from stillroom.modeling.devices import Hardware, choose_hardware
-from stillroom.modeling.dialogue import Dialogue
-from stillroom.modeling.pretrained import Pretrained, flops_per_token
-from stillroom.modeling.rounding import suited
+from stillroom.students.control import cross_validated_predictions
+from stillroom.teachers.budget import AUDIT_DIVISOR, transfer_texts, typical_texts
+from stillroom.teachers.perturbation import further_texts
+from stillroom.teachers.pilot import FEWEST_JUDGED, Objection, judge_teacher
+from stillroom.teachers.protocol import Cost, Teacher, Teaching
+from stillroom.teachers.settings import PromptSettings, Workload
+from stillroom.teachers.weights import balancing_offsets, label_offsets, member_weights
 
-TEXT_TOKENS = 256
-PART = 512  # Questions for one worker. One process takes the same parts, so that its batches and answers are the same.
+PILOT_ROWS = 100
+PILOT_LABELS = 200
+PILOT_PROMPTS = 3
+RIVAL_LABELS = 2000
 
-Contexts = Sequence[Sequence[int]]
-Answered = tuple[np.ndarray, np.ndarray, float]  # Places in a part, their scores, and the seconds that each took.
+
+class PromptEnsemble(Protocol):
+    name: str
+    prompts: Sequence[Prompt]
+
+    def size(self, like: Sequence[str], available: int, rows: int | None, per_row: int | None) -> tuple[int, int]:
+        """Give how many of `available` texts to ask about, and with how many prompts each, where those are None."""
+
+    def ask(self, texts: Sequence[str], per_row: int) -> tuple[Opinions, float]:
+        """Put `per_row` of the prompts to each text. Also give the seconds a row took, when it was first asked."""
+
+    def cost(self, texts: Sequence[str], per_row: int) -> dict[str, Any]:
+        """Give what `ask` would still spend, as `--plan` shows it."""
+
+    def commit(self) -> str | None:
+        """Give the Hub's commit of the model, if it comes from there."""
+
+    def close(self) -> None:
+        """Free the model. It is loaded again if more is asked."""
 
 
 @dataclass(frozen=True)
-class _Questions:
-    """One prompt's share of the work."""
+class Fallback:
+    """What teaches if a pilot dismisses the prompts."""
 
-    rows: np.ndarray
-    contexts: list[list[int]]
-    keys: list[str]
+    teacher: Callable[[], Teacher]
+    reason: str | None = None
 
 
 class PromptTeacher:
     def __init__(
         self,
-        model: Pretrained,
-        hardware: Hardware,
-        names: Sequence[str],
-        prompts: Sequence[Prompt],
-        examples: Sequence[tuple[str, str]] = (),
-        ray_device: str | None = None,
+        task: Task,
+        development: Rows,
+        ensemble: PromptEnsemble,
+        settings: PromptSettings,
+        workload: Workload,
+        embed: Callable[[Sequence[str]], np.ndarray],
+        fallback: Fallback,
     ) -> None:
-        """With a `ray_device`, such as "auto", the model runs there on Ray's workers, and is never loaded here."""
-        if model.kind == "encoder":
-            raise StillroomError(
-                f"{model.name} is an encoder, so it cannot answer prompts. Give --teacher-model a causal or"
-                " sequence-to-sequence model, such as google/flan-t5-base."
-            )
-        self.model, self.name, self.hardware, self.prompts = model, model.name, hardware, prompts
-        self.dialogue = Dialogue(model, names, examples, TEXT_TOKENS)
-        self.room = self.dialogue.room(prompts)
-        self.identity = fingerprint(hub.revision(model.name), self.dialogue.continuations)
-        self.ray_device = ray_device
+        """A regression on the features `embed` is the rival that the prompts must beat in their pilot."""
+        self.task = task
+        self.ensemble = ensemble
+        self.balance = settings.balance
+        self.workload = workload
+        self.embed = embed
+        self.fallback = fallback
 
-    def ask(self, texts: Sequence[str], per_row: int) -> tuple[Opinions, float]:
-        """Put `per_row` of the prompts to each text. Also gives the seconds a row took, when it was first asked."""
-        shortened, cut = self.dialogue.shorten(texts, self.room)
-        if cut:
-            notice(f"The teacher reads the first {self.room} tokens of {counted(cut, 'long text')}.")
+        table_rows = development.counts.rows
+        available = table_rows + len(development.transfer)
+        count, self.per_row = ensemble.size(typical_texts(development), available, workload.rows, settings.per_row)
+        self.transfer = transfer_texts(development, count, table_rows)
+        self.max_rows = count - len(self.transfer)
 
-        shape = (len(texts), len(self.prompts))
-        scores, seconds = np.zeros((*shape, len(self.dialogue.continuations))), np.zeros(shape)
-        chosen = choose_members(texts, len(self.prompts), per_row)
-        missing = []
-        for member, questions in enumerate(self._questions(shortened, chosen)):
-            for index, answer in enumerate(cache.recall(questions.keys)):
-                row = questions.rows[index]
-                if answer is None:
-                    missing.append((member, row, questions.contexts[index], questions.keys[index]))
-                else:
-                    scores[row, member], seconds[row, member] = answer
+    def cost(self, development: Rows, held_out: Rows) -> Cost:
+        rows, audited = self.select(development, held_out)
+        further = self._further_texts(development, held_out, rows)
+        texts = development.texts_at(rows) + audited + further
+        figures = {"kind": "prompts", "model": self.ensemble.name, "rows": len(texts), "prompts_per_row": self.per_row}
+        return Cost(rows, len(further), figures | self.ensemble.cost(texts, self.per_row))
 
-        notice(f"Teacher: {counted(len(missing), 'question')} to ask; {chosen.sum() - len(missing):,} in the cache.")
-        if missing:
-            self._answer(missing, scores, seconds)
-        return Opinions(log_softmax(scores, axis=2), chosen.astype(float)), seconds.sum() / len(texts)
+    def answer(self, development: Rows, held_out: Rows) -> tuple[Teaching, Opinions]:
+        with closing(self.ensemble):
+            if objection := self._pilot(development, held_out):
+                warn(objection.message)
+            if objection and objection.dismissed:
+                self.ensemble.close()
+                teaching, opinions = self._fall_back(development, held_out)
+            else:
+                teaching, opinions = self._ask(development, held_out)
+        return replace(teaching, warning=objection.message if objection else None), opinions
 
-    def unanswered(self, texts: Sequence[str], per_row: int) -> int:
-        chosen = choose_members(texts, len(self.prompts), per_row)
-        every = self._questions(self.dialogue.shorten(texts, self.room)[0], chosen)
-        return sum(answer is None for questions in every for answer in cache.recall(questions.keys))
+    def select(self, development: Rows, held_out: Rows) -> tuple[np.ndarray, list[str]]:
+        """Give the development rows and the held-out texts to ask about.
 
-    def flops_per_answer(self, texts: Sequence[str]) -> float:
-        """The cost of one prompt on one text like these, counted from the model's shape."""
-        shortened = self.dialogue.shorten(texts, self.room)[0]
-        every = [self.dialogue.contexts(prompt, shortened) for prompt in self.prompts]
-        read = np.mean([len(context) for contexts in every for context in contexts])
-        written = sum(map(len, {tuple(tokens[:-1]) for tokens in self.dialogue.continuations}))
+        Labelled rows go first, to judge the teacher by. The rest follow in their seeded order whether or not they have
+        labels, so filling in the sheet changes nothing that the teacher is asked.
+        """
+        judged = self._judged(development)
+        audited = held_out.texts[: max(self.max_rows // AUDIT_DIVISOR, self.max_rows - len(development))]
+        rest = np.setdiff1d(np.arange(len(development)), judged)[: self.max_rows - len(judged) - len(audited)]
+        return np.sort(np.r_[judged, rest]), audited
 
-        skeleton = self.model.skeleton()
-        if self.model.kind == "causal":
-            return float(read - np.mean([shared_length(c) for c in every]) + written) * flops_per_token(skeleton)
-        # The decoder's cross-attention projects every token that was read: about an eighth of its weights.
-        encoder, decoder = flops_per_token(skeleton.get_encoder()), flops_per_token(skeleton.get_decoder())
-        return float(read) * (encoder + decoder / 8) + (1 + written) * decoder
+    def _judged(self, development: Rows) -> np.ndarray:
+        return np.flatnonzero(development.labelled)[: min(PILOT_LABELS, self.max_rows // 2)]
 
-    def _questions(self, shortened: Sequence[str], chosen: np.ndarray) -> list[_Questions]:
-        every = []
-        for prompt, asks in zip(self.prompts, chosen.T, strict=True):
-            rows = np.flatnonzero(asks)
-            contexts = self.dialogue.contexts(prompt, list(compress(shortened, asks))) if len(rows) else []
-            every.append(_Questions(rows, contexts, [fingerprint(self.identity, context) for context in contexts]))
-        return every
+    def _pilot(self, development: Rows, held_out: Rows) -> Objection | None:
+        judged = self._judged(development)
+        asked = self.select(development, held_out)[0]
+        unlabelled = asked[~development.labelled[asked]][: max(PILOT_ROWS // 2, PILOT_ROWS - len(judged))]
+        pilot = np.r_[judged, unlabelled]
 
-    def _answer(self, missing: list[tuple[int, int, list[int], str]], scores: np.ndarray, seconds: np.ndarray) -> None:
-        # A causal model goes a prompt at a time, to share its prefix. An encoder can share nothing, so all the
-        # prompts mix, which makes fuller batches.
-        groups = [missing]
-        if self.model.kind == "causal":
-            groups = [[entry for entry in missing if entry[0] == member] for member in range(len(self.prompts))]
-        ordered = (sorted(group, key=lambda entry: len(entry[2])) for group in groups)
-        parts = [group[start : start + PART] for group in ordered for start in range(0, len(group), PART)]
+        notice(f"Trying {self.ensemble.name} on {counted(len(pilot), 'row')}.")
+        opinions = self.ensemble.ask(development.texts_at(pilot), min(self.per_row, PILOT_PROMPTS))[0]
+        if self.balance:
+            opinions = opinions.adjusted(np.ones(1), balancing_offsets(opinions))
 
-        with progress("Asking the teacher", sum(len(entry[2]) for entry in missing)) as advance:
-            for part, batches in zip(parts, self._score([entry[2] for entry in part] for part in parts), strict=True):
-                for batch, answers, each in batches:
-                    members, rows, contexts, keys = zip(*(part[index] for index in batch), strict=True)
-                    cache.remember(keys, answers, each)
-                    scores[rows, members], seconds[rows, members] = answers, each
-                    advance(sum(map(len, contexts)))
+        answered = opinions.answered
+        rival = self._rival(development)[: len(judged)][answered[: len(judged)]]
+        return judge_teacher(
+            self.task, self.ensemble.name, opinions[answered], development.truth[pilot[answered]], rival
+        )
 
-    @cached_property
-    def _score(self) -> Callable[[Iterable[Contexts]], Iterator[Iterable[Answered]]]:
-        model, continuations, device = self.model, self.dialogue.continuations, self.ray_device
-        if device is None:
-            return partial(map, _scorer(model, continuations, self.hardware))
+    def _rival(self, development: Rows) -> np.ndarray:
+        """Give what the labels alone make of each labelled row. The pilot's labelled rows are the first of these."""
+        labelled = np.flatnonzero(development.labelled)[:RIVAL_LABELS]
+        if len(labelled) < FEWEST_JUDGED:
+            return np.full(len(labelled), NO_LABEL)
+        targets = Supervision.of_labels(development).targets(labelled)
+        return self.task.decide(cross_validated_predictions(self.embed(development.texts_at(labelled)), targets))
 
-        opened = model.opener()
+    def _fall_back(self, development: Rows, held_out: Rows) -> tuple[Teaching, Opinions]:
+        if self.fallback.reason:
+            notice(self.fallback.reason)
+        teaching, opinions = self.fallback.teacher().answer(development, held_out)
+        return replace(teaching, reason=self.fallback.reason), opinions
 
-        def on_a_worker() -> Callable[[Contexts], list[Answered]]:
-            score = _scorer(opened(), continuations, choose_hardware(device))
-            return lambda contexts: list(score(contexts))
+    def _ask(self, development: Rows, held_out: Rows) -> tuple[Teaching, Opinions]:
+        rows, audited = self.select(development, held_out)
+        further = self._further_texts(development, held_out, rows)
+        prompts = self.ensemble.prompts
+        share = f"{self.per_row} of {counted(len(prompts), 'prompt')}"
+        notice(f"Asking it about {counted(len(rows) + len(audited) + len(further), 'text')}, with {share} each.")
+        opinions, seconds = self.ensemble.ask(development.texts_at(rows) + audited, self.per_row)
 
-        return Workers(on_a_worker, gpus=device != "cpu").map
+        weights, offsets = self._corrections(opinions[: len(rows)], development[rows])
+        opinions = opinions.adjusted(weights, offsets)
+        further_opinions = self.ensemble.ask(further, self.per_row)[0].adjusted(weights, offsets) if further else None
 
+        # There is one member if the prompts' samples were pooled, and the prompts then share its weight.
+        shares = np.broadcast_to(weights * len(weights) / len(prompts), len(prompts))
+        teaching = Teaching(
+            kind="prompts",
+            name=self.ensemble.name,
+            answers=Answers(rows, opinions[: len(rows)], further, further_opinions),
+            commit=self.ensemble.commit(),
+            prompts=dict(zip(prompts, shares.tolist(), strict=True)),
+            prompts_per_row=self.per_row,
+            seconds_per_row=seconds,
+        )
+        return teaching, opinions[len(rows) :]
 
-def _scorer(
-    source: Pretrained, continuations: Contexts, hardware: Hardware
-) -> Callable[[Contexts], Iterator[Answered]]:
-    hardware = suited(hardware, source)
-    model = source.load(hardware.dtype).to(hardware.device).requires_grad_(False)
-    accelerate(model, hardware.dtype)
-    scorer = ContinuationScorer(model, continuations, hardware.batch_tokens)
+    def _corrections(self, opinions: Opinions, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Give each member's weight, and the offsets that remove the ensemble's leaning towards some labels."""
+        members = opinions.weights.shape[1]
+        weights = np.full(members, 1 / members)
+        offsets = balancing_offsets(opinions) if self.balance else np.zeros(1)
+        if (known := rows.labelled & opinions.answered).any():
+            truth = rows.truth[known]
+            weights = member_weights(opinions[known].adjusted(np.ones(1), offsets), truth)
+            offsets = offsets + label_offsets(opinions[known].adjusted(weights, offsets), truth)
+        return weights, offsets
 
-    def score(contexts: Contexts) -> Iterator[Answered]:
-        start = time.perf_counter()
-        for batch, answers in scorer.batches(contexts):
-            if not np.isfinite(answers).all():
-                raise StillroomError(f"{source.name} gave scores that are not numbers. Try --device cpu.")
-            yield batch, answers, (time.perf_counter() - start) / len(batch)
-            start = time.perf_counter()
-
-    return score
+    def _further_texts(self, development: Rows, held_out: Rows, rows: np.ndarray) -> list[str]:
+        training = assign_roles(development, rows).training
+        perturbations = self.workload.perturbations or 0
+        return self.transfer + further_texts(development, held_out, training, perturbations, self.workload.seed)

@@ -8,12 +8,16 @@ import math
 
 import numpy as np
 
+ROUNDING = 1e-9  # A product such as 100 × 0.29 falls just short of its whole number.
 
-def candidate_threshold(probabilities: np.ndarray, truth: np.ndarray, max_error: float) -> float:
-    """The probability above which labels hold the truth for all but `max_error` of rows. Too few rows give 0."""
-    right = np.sort(probabilities[np.arange(len(truth)), truth])
-    misses = math.floor((len(truth) + 1) * max_error + 1e-9)
-    return float(right[misses - 1]) if misses else 0.0
+
+def candidate_threshold(likelihoods: np.ndarray, max_error: float) -> float:
+    """Give the probability above which labels hold the truth for all but `max_error` of rows. Too few rows give 0.
+
+    `likelihoods` are the probabilities that the model gave to the truth of each audit row.
+    """
+    misses = math.floor((len(likelihoods) + 1) * max_error + ROUNDING)
+    return float(np.sort(likelihoods)[misses - 1]) if misses else 0.0
 
 
 def candidate_mask(probabilities: np.ndarray, threshold: float) -> np.ndarray:

@@ -1,7 +1,6 @@
-"""When the model answers, and when it sets a row aside, and what is promised of that."""
+"""When a model answers a row, and when it sets the row aside."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -14,20 +13,8 @@ class Rule:
     max_novelty: float = MAX_NOVELTY
 
     def answers(self, confidence: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """Mark the rows that are answered. The comparison is in float64, as that of a reader of the JSON would be."""
         return (confidence.astype(float) >= self.min_confidence) & ~self.unfamiliar(novelty)
 
     def unfamiliar(self, novelty: np.ndarray) -> np.ndarray:
         return novelty.astype(float) > self.max_novelty
-
-
-@dataclass(frozen=True, kw_only=True)
-class Certificate:
-    certified: bool
-    against: Literal["labels", "teacher"]
-    """What "wrong" means: unlike the true label, or unlike the teacher's answer."""
-    max_error: float
-    confidence: float
-    rows: int
-    """Certifying rows, each a distinct text."""
-    answered: int
-    errors: int

@@ -17,7 +17,7 @@ from stillroom.elastic.embedding import BUCKETS, GAIN, MULTIPLIER, Embedding
 from stillroom.elastic.filters import CHUNK, Filters
 from stillroom.elastic.layer import Block, SpectralLayer
 from stillroom.elastic.model import ElasticSSM
-from stillroom.inference.folder import GRAPH
+from stillroom.inference.policy import GRAPH
 from stillroom.students.elastic import ElasticStudent
 from stillroom.students.export.builder import Builder
 from stillroom.students.export.network import traced

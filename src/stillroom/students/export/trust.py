@@ -1,6 +1,6 @@
 """Calibration, the split of uncertainty and novelty, written into the graph so that any ONNX runtime computes them.
 
-The plain references are `students.losses.dirichlet_epistemic` and `inference.novelty`.
+The plain references are `students.losses.dirichlet_epistemic` and `trust.novelty`.
 """
 
 import numpy as np

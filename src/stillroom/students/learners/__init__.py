@@ -1,1 +1,1 @@
-"""One model's side of a run: its tokens, its control, and its training."""
+"""A learner is one model in a run: it builds a student, trains it, and exports its stages."""

@@ -1,111 +1,160 @@
 """What every kind of student does alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from tokenizers import Tokenizer
 
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tokens import token_limit, tokenize
-from stillroom.distillation.lesson import Examples, Lesson, examples_for, training_examples
-from stillroom.distillation.rows import Rows
-from stillroom.distillation.settings import DistillSettings, TrainingSettings
+from stillroom.data.supervision import Supervision
+from stillroom.data.targets import Examples
+from stillroom.data.task import Task
+from stillroom.inference.policy import Stage
+from stillroom.llm.wording import Prompt
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.training import History
-from stillroom.students.control import Probe, tuned_probe
-from stillroom.students.fitting import fit_student, run_student
+from stillroom.students.control import Regression, tuned_regression
+from stillroom.students.fitting import CHECKS, fit_student, run_student, schedule_for
 from stillroom.students.heads import dirichlet_head
 from stillroom.students.networks import Student
+from stillroom.students.settings import Recipe, TrainingSettings
 
 WARM_UP_ROWS = 256
+NAMED_LABELS = 10
+CPU_EFFICIENCY = 0.5  # The share of the measured matrix rate that a whole student reaches.
 
 
 @dataclass(frozen=True)
 class Trained:
-    student: Student
-    """On the CPU, with any adapters merged."""
-    control: Probe
+    control: Regression
+    """The report's control, before its calibration."""
     history: History
+
+
+@dataclass(frozen=True)
+class Exported:
+    stage: Stage
+    graph: onnx.ModelProto
+    """Its outputs are the student's own, with no calibration yet."""
 
 
 class Learner(ABC):
     tokenizer: Tokenizer
     step_cost: float
-    """Of training on a row, in forward passes."""
+    """The cost of training on a row, in forward passes."""
+    stage_costs: dict[Stage, float]
+    """The stages that it exports, from the cheapest to the whole model, each with its relative cost."""
 
-    def __init__(self, name: str, rows: Rows, settings: DistillSettings, hardware: Hardware) -> None:
-        self.name, self.rows, self.settings, self.hardware = name, rows, settings, hardware
-        self.control: Probe | None = None
+    def __init__(self, name: str, task: Task, recipe: Recipe, hardware: Hardware) -> None:
+        self.name = name
+        self.task = task
+        self.recipe = recipe
+        self.hardware = hardware
+        self.control: Regression | None = None
 
     @abstractmethod
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """The control's features."""
+        """Give the control's features, which training does not change."""
 
     @abstractmethod
-    def flops_per_row(self, like: np.ndarray) -> float: ...
+    def flops_per_row(self, like: Sequence[str]) -> float:
+        """Give the cost of a forward pass over a text like these."""
 
     @abstractmethod
-    def reading_passes(self, embedded: int, shipped: int) -> float:
-        """The forward passes that a run spends on the control's rows, and on those that the shipped graph reads."""
+    def reading_passes(self, embedded: int, exported: int) -> float:
+        """Give the forward passes that a run spends on the control's rows, and on those that the stages read."""
+
+    @abstractmethod
+    def export(self, folder: Path) -> Iterator[Exported]:
+        """Yield the graph of each stage, in the order of `stage_costs`. They must be saved in `folder`."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """The trained weights, for use in torch."""
+        """Write the trained weights, for use in torch."""
+
+    @abstractmethod
+    def download_bytes(self) -> int | None:
+        """Give the size of the weights still to be downloaded, or None if it is unknown."""
+
+    @abstractmethod
+    def commit(self) -> str | None:
+        """Give the Hub's commit of the weights that it starts from, if they come from there."""
 
     @abstractmethod
     def _untrained_student(self) -> Student: ...
 
     @abstractmethod
     def _origin(self) -> object:
-        """What the untrained student depends on, besides the seed."""
+        """Give what the untrained student depends on, besides the seed."""
 
     @cached_property
     def student(self) -> Student:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.settings.seed)
-            return self._untrained_student().to(self.hardware.device)
+        return self._seeded_student()
+
+    def try_out(self) -> int:
+        """Load the student, so that a model that cannot serve is refused before any long work. Give its bytes."""
+        return sum(weight.nbytes for weight in self.student.parameters())
 
     def training(self, rows: int) -> TrainingSettings:
-        return self.settings.training
+        return self.recipe.training
+
+    def training_passes(self, training_rows: int, tuning_rows: int) -> float:
+        """Give the cost of `fit`, in forward passes over one row."""
+        settings = self.training(training_rows)
+        seen = schedule_for(training_rows, settings).steps * settings.batch_size
+        return seen * self.step_cost + CHECKS * tuning_rows
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
         return tokenize(self.tokenizer, texts)[0]
 
-    def tokens_at(self, which: np.ndarray) -> list[list[int]]:
-        return self.tokens(self.rows.texts_at(which))
-
-    def prepare(self, training: Examples, tuning: Examples, judged: Sequence[str]) -> None:
-        """Fit the control. It can later be run on these examples and on `judged`."""
-        features = self.embed(training.texts), self.embed(tuning.texts)
-        self.control = tuned_probe(features[0], training.targets, features[1], tuning.targets)
+    def prepare(self, training: Examples, tuning: Examples) -> None:
+        """Fit the control."""
+        features = self.embed([*training.texts, *tuning.texts])
+        count = len(training.texts)
+        self.control = tuned_regression(features[:count], training.targets, features[count:], tuning.targets)
 
     def fit(self, training: Examples, tuning: Examples, checkpoints: Path) -> History:
-        settings, schedule = self.settings, self.training(len(training.texts))
-        tokens, held_out = self.tokens(training.texts), self.tokens(tuning.texts)
-        if settings.head == "dirichlet" and training.targets.disputed.any():
+        """Train the student from where it stands. A killed run resumes from its checkpoint."""
+        recipe = self.recipe
+        settings = self.training(len(training.texts))
+        tokens, cut = tokenize(self.tokenizer, training.texts)
+        held_out = self.tokens(tuning.texts)
+        if cut:
+            notice(f"{self.name} reads the first {token_limit(self.tokenizer)} tokens of {counted(cut, 'long text')}.")
+        if recipe.head == "dirichlet" and training.targets.disputed.any():
             self._add_dirichlet(tokens, training)
 
-        recipe = (self._origin(), schedule, settings.seed, settings.head, settings.dirichlet)
+        origin = (self._origin(), settings, recipe.seed, recipe.head, recipe.dirichlet)
         targets = (*vars(training.targets).values(), *vars(tuning.targets).values())
-        checkpoint = checkpoints / f"{fingerprint(recipe, tokens, held_out, *targets)[:16]}.pt"
+        checkpoint = checkpoints / f"{fingerprint(origin, tokens, held_out, *targets)[:16]}.pt"
         examples = (tokens, training.targets), (held_out, tuning.targets)
-        return fit_student(self.student, self.hardware, *examples, schedule, settings.seed, checkpoint)
+        return fit_student(self.student, self.hardware, *examples, settings, recipe.seed, checkpoint)
 
-    def learn(self, lesson: Lesson, checkpoints: Path) -> Trained:
-        training, tuning = training_examples(self.rows, lesson), examples_for(lesson.roles.tuning, self.rows, lesson)
-        self._announce(lesson, training)
+    def learn(self, supervision: Supervision, prompt: Prompt | None, checkpoints: Path) -> Trained:
+        """Fit the control and the student. `prompt` is the teacher's heaviest, if it has prompts."""
+        training = supervision.training()
+        tuning = supervision.tuning()
+        self._announce(supervision, training)
 
         if self.control is None:
-            self.prepare(training, tuning, self.rows.texts_at(lesson.roles.certifying))
+            # A teacher that learned from the labels is no part of the control, which shows what they give without it.
+            simple = Supervision.of_labels(supervision.rows) if supervision.learned_from_labels else supervision
+            self.prepare(simple.training(), simple.tuning())
         assert self.control is not None
-        history = self.fit(training, tuning, checkpoints)
-        return Trained(self.student.cpu(), self.control, history)
+        return Trained(self.control, self.fit(training, tuning, checkpoints))
+
+    def _seeded_student(self) -> Student:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.recipe.seed)
+            return self._untrained_student().to(self.hardware.device)
 
     def _add_dirichlet(self, tokens: list[list[int]], training: Examples) -> None:
         disputed = np.flatnonzero(training.targets.disputed)
@@ -113,19 +162,18 @@ class Learner(ABC):
         outputs = run_student(self.student, self.hardware, [tokens[row] for row in sample])
 
         width = outputs.pooled.shape[1]
-        head = dirichlet_head(self.settings.dirichlet, width)
+        head = dirichlet_head(self.recipe.dirichlet, width)
         head.warm_up(outputs.logits, width, training.targets[sample])
         self.student.head = head.to(self.hardware.device)
 
-    def _announce(self, lesson: Lesson, training: Examples) -> None:
-        roles, further = lesson.roles, len(lesson.further_texts)
+    def _announce(self, supervision: Supervision, training: Examples) -> None:
+        roles = supervision.roles
+        further = len(supervision.answers.further_texts)
         notice(
             f"Training {self.name} on {counted(len(roles.training), 'row')}"
-            f"{f' and {further:,} further texts' if further else ''};"
-            f" {len(roles.tuning):,} more rows tune it and {len(roles.certifying):,} certify it."
+            f"{f' and {further:,} further texts' if further else ''}; {len(roles.tuning):,} more rows tune it."
         )
-        if cut := tokenize(self.tokenizer, training.texts)[1]:
-            notice(f"The student reads the first {token_limit(self.tokenizer)} tokens of {counted(cut, 'long text')}.")
-        taught = set(training.targets.mean.argmax(1))
-        if unseen := [label for index, label in enumerate(self.rows.labels.values) if index not in taught]:
-            warn(f"No training row has the label {', '.join(unseen[:10])}, so it cannot be learned. Add such rows.")
+        taught = set(self.task.decide(training.targets.mean))
+        if unseen := [label for index, label in enumerate(self.task.labels.values) if index not in taught]:
+            named = ", ".join(unseen[:NAMED_LABELS])
+            warn(f"No training row has the label {named}, so it cannot be learned. Add such rows.")

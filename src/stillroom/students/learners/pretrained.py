@@ -1,6 +1,7 @@
 """A pretrained student: an encoder or a causal model, fine-tuned with LoRA. Its control is its own frozen self."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
+from stillroom.core.progress import notice
 from stillroom.core.tokens import limited
-from stillroom.distillation.lesson import Examples, Lesson
-from stillroom.distillation.rows import Rows
-from stillroom.distillation.settings import ENCODER, DistillSettings
+from stillroom.data.supervision import Supervision
+from stillroom.data.targets import Examples
+from stillroom.data.task import Task
+from stillroom.inference.policy import WHOLE_MODEL
 from stillroom.llm.wording import Prompt
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.dialogue import Dialogue
@@ -20,54 +23,66 @@ from stillroom.modeling.lora import merge_adapters
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import History
-from stillroom.students.export.network import save_weights
+from stillroom.students.export.network import export_network, save_weights
 from stillroom.students.fitting import run_student
 from stillroom.students.framing import framed_tokenizer, label_tokens
-from stillroom.students.learners.base import Learner, Trained
+from stillroom.students.learners.base import Exported, Learner, Trained
 from stillroom.students.networks import AdaptedStudent, CausalStudent, EncoderStudent, Logits
+from stillroom.students.settings import ENCODER, Recipe
 
 # The share of the blocks that get no adapters. A model that has only ever predicted words has more to learn than one
 # trained to embed sentences.
-FROZEN_IN_EMBEDDERS, FROZEN_IN_LANGUAGE_MODELS = 0.5, 0.2
+FROZEN_IN_EMBEDDERS = 0.5
+FROZEN_IN_LANGUAGE_MODELS = 0.2
 BACKWARD_COST = 1.4  # Of a forward pass through the adapted blocks.
 MAX_TOKENS = 256
+PADDING_POSITIONS = 2  # RoBERTa's family spends these on padding.
 
 
 class PretrainedLearner(Learner):
     student: AdaptedStudent
 
-    def __init__(self, name: str, rows: Rows, settings: DistillSettings, hardware: Hardware) -> None:
-        super().__init__(name, rows, settings, hardware)
-        self.model = Pretrained.open(name, settings.trust_remote_code)
-        self.frozen_share = FROZEN_IN_LANGUAGE_MODELS if self.model.predicts_words else FROZEN_IN_EMBEDDERS
+    def __init__(self, model: Pretrained, task: Task, recipe: Recipe, hardware: Hardware, prompt: Prompt) -> None:
+        """A causal model reads each text inside `prompt`, unless a teacher's prompts show a better one."""
+        super().__init__(model.name, task, recipe, hardware)
+        self.model = model
+        self.frozen_share = FROZEN_IN_LANGUAGE_MODELS if model.predicts_words else FROZEN_IN_EMBEDDERS
         self.step_cost = 1 + BACKWARD_COST * (1 - self.frozen_share)
+        self.stage_costs = {WHOLE_MODEL: 1.0}
         self._embeddings: dict[str, np.ndarray] = {}
         self._untrained = True
 
         self._dialogue: Dialogue | None = None
-        max_tokens = settings.training.max_tokens or MAX_TOKENS
-        if self.model.kind == "seq2seq":
+        max_tokens = recipe.training.max_tokens or MAX_TOKENS
+        if model.kind == "seq2seq":
             raise StillroomError(
-                f"{name} is a sequence-to-sequence model, which can answer prompts but cannot be fine-tuned here."
+                f"{model.name} is a sequence-to-sequence model, which can answer prompts but cannot be fine-tuned here."
                 f" Choose an encoder such as {ENCODER}, or a causal model."
             )
-        if self.model.kind == "causal":
-            self._dialogue = Dialogue(self.model, rows.labels.names, (), max_tokens)
-            self.tokenizer, self._text_starts = framed_tokenizer(self._dialogue, rows.prompts(settings)[0])
+        if model.kind == "causal":
+            self._dialogue = Dialogue(model, task.labels.names, (), max_tokens)
+            self.tokenizer, self._text_starts = framed_tokenizer(self._dialogue, prompt)
         else:
-            # RoBERTa's family spends two positions on padding.
-            positions = getattr(self.model.config, "max_position_embeddings", self.model.context + 2)
-            longest = min(max_tokens, self.model.context, positions - 2)
-            self.tokenizer = limited(self.model.tokenizer.backend_tokenizer, longest)
+            positions = getattr(model.config, "max_position_embeddings", model.context + PADDING_POSITIONS)
+            longest = min(max_tokens, model.context, positions - PADDING_POSITIONS)
+            self.tokenizer = limited(model.tokenizer.backend_tokenizer, longest)
 
-    def twin(self) -> "PretrainedLearner":
-        other = PretrainedLearner(self.name, self.rows, self.settings, self.hardware)
-        other._embeddings = self._embeddings
+    def untrained_copy(self) -> "PretrainedLearner":
+        """Give a learner of the same model with a student of its own. The two share the frozen embeddings."""
+        other = copy.copy(self)
+        vars(other).pop("student", None)
+        other.control = None
+        other._untrained = True
         return other
 
     def replica(self) -> Callable[[], Logits]:
-        """Builds the student as it is now, on any machine. A transformers model that has run cannot be pickled."""
-        opened, around, state = self.model.opener(), self._around(), self.student.trained_state()
+        """Give a function that builds the student as it is now, on any machine.
+
+        A transformers model that has run cannot be pickled.
+        """
+        opened = self.model.opener()
+        around = self._around()
+        state = self.student.trained_state()
 
         def built() -> Logits:
             student = around(opened().load())
@@ -76,24 +91,29 @@ class PretrainedLearner(Learner):
 
         return built
 
-    def flops_per_row(self, like: np.ndarray) -> float:
-        return float(np.mean([len(row) for row in self.tokens_at(like)])) * flops_per_token(self.model.skeleton())
+    def flops_per_row(self, like: Sequence[str]) -> float:
+        return float(np.mean([len(row) for row in self.tokens(like)])) * flops_per_token(self.model.skeleton())
 
-    def reading_passes(self, embedded: int, shipped: int) -> float:
-        return embedded + shipped
+    def reading_passes(self, embedded: int, exported: int) -> float:
+        return embedded + exported
+
+    def download_bytes(self) -> int | None:
+        return hub.download_bytes(self.name)
+
+    def commit(self) -> str | None:
+        return hub.commit(self.name)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """The untrained model's embeddings. After `fit`, only those computed before it can be had."""
+        """Once the student has trained, the model is loaded again for any text that it had not embedded."""
         if new := [text for text in texts if text not in self._embeddings]:
-            assert self._untrained
-            outputs = run_student(self.student, self.hardware, self.tokens(new))
+            frozen = self.student if self._untrained else self._seeded_student()
+            outputs = run_student(frozen, self.hardware, self.tokens(new))
             self._embeddings |= zip(new, outputs.pooled.numpy(), strict=True)
         return np.stack([self._embeddings[text] for text in texts])
 
-    def prepare(self, training: Examples, tuning: Examples, judged: Sequence[str]) -> None:
+    def prepare(self, training: Examples, tuning: Examples) -> None:
         """The student also starts from the control."""
-        self.embed([*training.texts, *tuning.texts, *judged])
-        super().prepare(training, tuning, judged)
+        super().prepare(training, tuning)
         assert self.control is not None
         self.student.start_from(self.control.centre, self.control.scale, self.control.weight, self.control.bias)
 
@@ -101,12 +121,17 @@ class PretrainedLearner(Learner):
         self._untrained = False
         return super().fit(training, tuning, checkpoints)
 
-    def learn(self, lesson: Lesson, checkpoints: Path) -> Trained:
-        if lesson.prompts:
-            self._read_under(max(lesson.prompts, key=lesson.prompts.__getitem__))
-        trained = super().learn(lesson, checkpoints)
-        merge_adapters(trained.student.backbone.base_model)
-        return trained
+    def learn(self, supervision: Supervision, prompt: Prompt | None, checkpoints: Path) -> Trained:
+        if prompt and self._dialogue and isinstance(self.student, CausalStudent):
+            self.tokenizer, self.student.text_starts = framed_tokenizer(self._dialogue, prompt)
+            self._embeddings = {}
+        return super().learn(supervision, prompt, checkpoints)
+
+    def export(self, folder: Path) -> Iterator[Exported]:
+        """The adapters are merged into the weights, so the student trains no further."""
+        notice("Writing the student as ONNX.")
+        merge_adapters(self.student.cpu().backbone.base_model)
+        yield Exported(WHOLE_MODEL, export_network(self.student))
 
     def save(self, folder: Path) -> None:
         save_weights(self.student, folder)
@@ -117,17 +142,12 @@ class PretrainedLearner(Learner):
         return self._around()(self.model.load())
 
     def _around(self) -> Callable[[Any], AdaptedStudent]:
-        """Makes a student of a backbone."""
-        shape: dict[str, Any] = {"rank": self.settings.lora.rank, "frozen_share": self.frozen_share}
+        """Give a function that makes a student of a backbone."""
+        shape: dict[str, Any] = {"rank": self.recipe.lora.rank, "frozen_share": self.frozen_share}
         if self._dialogue:
             tokens = label_tokens(self._dialogue.continuations)
             return partial(CausalStudent, label_tokens=tokens, text_starts=self._text_starts, **shape)
-        return partial(EncoderStudent, classes=len(self.rows.labels), **shape)
+        return partial(EncoderStudent, classes=len(self.task.labels), **shape)
 
     def _origin(self) -> object:
-        return hub.revision(self.name), self.settings.lora
-
-    def _read_under(self, prompt: Prompt) -> None:
-        if self._dialogue and isinstance(self.student, CausalStudent):
-            self.tokenizer, self.student.text_starts = framed_tokenizer(self._dialogue, prompt)
-            self._embeddings = {}
+        return hub.revision(self.name), self.recipe.lora

@@ -19,6 +19,7 @@ from stillroom.core.progress import counted, warn
 from stillroom.core.tables.cells import joined
 from stillroom.core.tables.frames import as_polars, is_frame, is_missing, text_table
 from stillroom.core.tables.options import TableOptions
+from stillroom.data.task import Task
 from stillroom.distillation.pipeline import distill
 from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.classifier import Classifier
@@ -93,7 +94,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
 
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
-        return self.classes_[probabilities.argmax(1)]
+        return self.classes_[Task.decide(probabilities)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the rows that have a label."""

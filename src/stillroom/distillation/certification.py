@@ -1,0 +1,119 @@
+"""The one step that tests the frozen model on the audit rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import counted, notice
+from stillroom.data.opinions import Opinions
+from stillroom.data.split import Audit, eligible
+from stillroom.data.task import NO_LABEL, Task
+from stillroom.distillation.tuning import Pass, StagedModel, Tuning
+from stillroom.inference.policy import Outputs, Policy
+from stillroom.trust import certification
+from stillroom.trust.certification import Candidate, Sampling
+from stillroom.trust.conformal import candidate_threshold
+from stillroom.trust.evidence import Evidence
+from stillroom.trust.ledger import Ledger
+from stillroom.trust.sampling import Features, outputs_alike, texts_alike
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audited:
+    policies: dict[str, Policy]
+    ledger: Ledger
+    look: int
+    risk: float
+    """The risk at which each policy was tested."""
+    passes: dict[str, Pass]
+    """Each policy's pass over the audit rows."""
+    truth: np.ndarray
+    """What counts as right on the audit rows. It is `NO_LABEL` where the teacher gave no answer."""
+    evidence: Evidence
+    """The whole model's, from the tuning and the audit rows together, for advice on what to do next."""
+
+
+def certify(
+    model: StagedModel,
+    tuning: Tuning,
+    audit: Audit,
+    opinions: Opinions,
+    ledger: Ledger,
+    max_error: float,
+    confidence: float,
+) -> Audited:
+    """Give each route its threshold and its certificate. `opinions` are the teacher's, of the first audit rows."""
+    notice(f"Certifying it on {counted(len(audit.rows), 'held-out row')}.")
+    task = model.task
+    truth = _truth(task, audit, opinions)
+    known = truth != NO_LABEL
+    passes = model.run(audit.rows.texts)
+
+    candidates = {
+        name: Candidate(_tuning_evidence(task, tuning, name), _evidence(task, each.outputs, truth))
+        for name, each in passes.items()
+    }
+    sampling = Sampling(
+        against=audit.against,
+        refused=int((~known).sum()),
+        representative=_representative(task, audit, passes[model.default_route].outputs, tuning, model.default_route),
+        passed_over=audit.passed_over,
+    )
+    tested = certification.certify(candidates, sampling, ledger, float(max_error), float(confidence))
+
+    def policy(name: str) -> Policy:
+        likelihoods = task.likelihood(passes[name].outputs["probabilities"][known], truth[known])
+        return Policy(
+            route=model.routes[name],
+            rule=tested.rules[name],
+            candidate_threshold=candidate_threshold(likelihoods, max_error),
+            certificate=tested.certificates[name],
+        )
+
+    whole = candidates[model.default_route]
+    return Audited(
+        policies={name: policy(name) for name in passes},
+        ledger=tested.ledger,
+        look=tested.look,
+        risk=tested.risk,
+        passes=passes,
+        truth=truth,
+        evidence=whole.tuning + whole.audit,
+    )
+
+
+def _truth(task: Task, audit: Audit, opinions: Opinions) -> np.ndarray:
+    """A row that the teacher did not answer keeps its place, and no prediction is right for it."""
+    if audit.against == "labels":
+        return audit.rows.truth
+    answered = np.flatnonzero(opinions.answered)
+    if not len(answered):
+        raise StillroomError(
+            f"The teacher answered none of the {counted(len(audit.rows), 'held-out row')}, so the model cannot be"
+            " measured. Add rows or labels, or choose another --teacher-model."
+        )
+    truth = np.full(len(audit.rows), NO_LABEL)
+    truth[answered] = task.decide(opinions[answered].mean())
+    return truth
+
+
+def _evidence(task: Task, outputs: Outputs, truth: np.ndarray) -> Evidence:
+    probabilities = outputs["probabilities"]
+    return Evidence(task.confidence(probabilities), outputs["novelty"], task.loss(probabilities, truth))
+
+
+def _tuning_evidence(task: Task, tuning: Tuning, route: str) -> Evidence:
+    evidence = _evidence(task, tuning.outputs[route], tuning.truth)
+    return Evidence(evidence.confidence, evidence.novelty, np.where(tuning.truth == NO_LABEL, np.nan, evidence.loss))
+
+
+def _representative(task: Task, audit: Audit, outputs: Outputs, tuning: Tuning, route: str) -> bool:
+    """Compare the audit rows with the rows that lack labels or votes, and so could not have been drawn."""
+    lacking = ~eligible(tuning.rows, audit.against)
+    others = {name: values[lacking] for name, values in tuning.outputs[route].items()}
+
+    def features(each: Outputs) -> Features:
+        return Features(task.confidence(each["probabilities"]), each["novelty"], task.decide(each["probabilities"]))
+
+    return outputs_alike(features(outputs), features(others)) and texts_alike(audit.eligible_texts, audit.other_texts)

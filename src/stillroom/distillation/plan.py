@@ -1,0 +1,54 @@
+"""`--plan`: what a run would download and spend, and how long it would take, from the models' shapes alone."""
+
+from pathlib import Path
+
+from stillroom.core.tables.reading import Source
+from stillroom.data.rows import Rows
+from stillroom.data.split import assign_roles, split, split_for_agreement
+from stillroom.data.task import Task
+from stillroom.distillation.choice import choose
+from stillroom.distillation.rows import read_rows
+from stillroom.distillation.settings import DistillSettings
+from stillroom.distillation.tuning import NOVELTY_ROWS
+from stillroom.inference.assessment import Figures
+from stillroom.students.learners.base import CPU_EFFICIENCY, Learner
+from stillroom.teachers.protocol import Cost
+
+TYPICAL_ROWS = 500
+EXPORT_SECONDS = 45
+
+
+def plan_run(table: Source, settings: DistillSettings) -> Figures:
+    rows = read_rows(table, settings)
+    development, audit = split(rows)
+    learner, teacher, reason = choose(Task(rows.labels), development, settings, work=Path())  # A plan writes nothing.
+    if audit is None:
+        development, audit = split_for_agreement(development, teacher.max_rows)
+
+    cost = teacher.cost(development, audit.rows.without_labels())
+    student = _student(learner, development, cost, len(audit.rows))
+    return {
+        "device": str(learner.hardware.device),
+        "reason": reason,
+        "teacher": cost.figures,
+        "student": student,
+        "seconds": sum(part["seconds"] or 0 for part in (cost.figures, student) if part),
+    }
+
+
+def _student(learner: Learner, development: Rows, cost: Cost, audit_rows: int) -> Figures:
+    roles = cost.roles or assign_roles(development, cost.rows)
+    trained = len(roles.training) + cost.further_texts
+    held_out = len(roles.tuning) + audit_rows
+
+    # Beside a teacher that learns from the labels, the control embeds only the labelled rows.
+    embedded = int(development.labelled[roles.training].sum()) if cost.roles else trained
+    exported = min(trained, NOVELTY_ROWS) + len(roles.reference) + held_out
+    passes = learner.training_passes(trained, len(roles.tuning)) + learner.reading_passes(embedded + held_out, exported)
+    flops = passes * learner.flops_per_row(development.texts_at(roles.training[:TYPICAL_ROWS]))
+    return {
+        "model": learner.name,
+        "download_bytes": learner.download_bytes(),
+        "rows": trained,
+        "seconds": flops / (CPU_EFFICIENCY * learner.hardware.flops()) + EXPORT_SECONDS,
+    }

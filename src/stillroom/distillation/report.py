@@ -1,0 +1,255 @@
+"""What a run found: `metrics.json`, and what the report shows beside it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import rel_entr
+from scipy.stats import spearmanr
+
+from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
+from stillroom.data.opinions import Opinions
+from stillroom.data.rows import Rows
+from stillroom.data.split import Audit
+from stillroom.data.supervision import Supervision
+from stillroom.data.task import NO_LABEL, Task
+from stillroom.distillation.certification import Audited
+from stillroom.distillation.tuning import Pass, StagedModel, Tuning, judged_rows
+from stillroom.inference.assessment import Figures, overall, per_class, weak_spots
+from stillroom.inference.policy import Outputs, Policy
+from stillroom.inference.verdict import conditions, naming, promise, refusals
+from stillroom.students.control import Regression
+from stillroom.students.label_errors import find_label_errors
+from stillroom.students.learners.base import Learner, Trained
+from stillroom.teachers.protocol import Teaching
+from stillroom.trust.calibration import fit_temperature
+from stillroom.trust.conformal import candidate_mask
+
+UNCERTAIN_ROWS = 15
+DOUBTFUL_ROWS = 30
+FEWEST_RANKS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    metrics: Figures
+    """It holds no row of the table."""
+    scored: dict[str, Scored]
+    uncertain: list[Figures]
+    doubtful: list[Figures]
+    disagreement: tuple[np.ndarray, np.ndarray] | None
+    """The teacher's epistemic uncertainty and the student's, on audit rows."""
+    regression: Regression
+    """The control, before its calibration."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What each step of a run gave. Only the report sees them all."""
+
+    learner: Learner
+    reason: str
+    teaching: Teaching
+    supervision: Supervision
+    trained: Trained
+    model: StagedModel
+    tuning: Tuning
+    audit: Audit
+    audit_opinions: Opinions
+    audited: Audited
+
+
+def build_report(steps: Steps) -> Report:
+    task = steps.model.task
+    teaching = steps.teaching
+    audited = steps.audited
+    policy = audited.policies[steps.model.default_route]
+    whole = audited.passes[steps.model.default_route]
+
+    # The figures leave out the rows that the teacher refused, since those have no right answer.
+    known = audited.truth != NO_LABEL
+    student = task.scored(whole.outputs["probabilities"][known], audited.truth[known])
+    answered = policy.rule.answers(student.confidence, whole.outputs["novelty"][known])
+    classes = per_class(student, answered, task.labels.values)
+
+    control, control_temperature = _control(steps)
+    scored = {"student": student, "control": task.scored(control[known], audited.truth[known])}
+    taught = np.flatnonzero(steps.audit_opinions.answered)
+    if steps.audit.against == "labels" and len(taught):
+        scored["teacher"] = task.scored(steps.audit_opinions[taught].mean(), audited.truth[taught])
+    epistemic = _epistemic(steps.audit_opinions, whole.outputs)
+
+    history = steps.trained.history
+    candidates = candidate_mask(whole.outputs["probabilities"], policy.candidate_threshold)
+    metrics = {
+        "verdict": _verdict(policy, classes, teaching),
+        "certificate": policy.certificate.summary(),
+        "look": {"number": audited.look, "tested_at": 1 - audited.risk},
+        "rule": asdict(policy.rule),
+        "rows": _row_counts(steps.supervision, len(steps.audit.rows), len(taught)),
+        "teaching": {"kind": teaching.kind, "reason": teaching.reason or steps.reason},
+        "student": overall(student, answered) | {"per_class": classes, "temperature": steps.tuning.temperature},
+        "control": overall(scored["control"]) | {"temperature": control_temperature},
+        "teacher": overall(scored["teacher"]) if "teacher" in scored else None,
+        "candidates_per_row": float(candidates.sum(1).mean()),
+        "epistemic": epistemic and _agreement(*epistemic),
+        "prompts": {str(prompt): weight for prompt, weight in teaching.prompts.items()},
+        "prompts_per_row": teaching.prompts_per_row,
+        "speed": _speed(teaching.seconds_per_row, whole),
+        "budgets": _budgets(steps.model, audited),
+        "int8": _int8(task, steps.model.run_in_float(steps.audit.rows.texts), whole, audited.truth),
+        "training": {"steps": history.step, "kept_step": history.best[0], "checks": history.checks},
+    }
+    return Report(
+        metrics=metrics,
+        scored=scored,
+        uncertain=_uncertain(task, steps.audit.rows, whole.outputs),
+        doubtful=_doubtful(steps),
+        disagreement=epistemic and epistemic[:2],
+        regression=steps.trained.control,
+    )
+
+
+def _verdict(policy: Policy, classes: dict[str, Figures], teaching: Teaching) -> list[str]:
+    certificate = policy.certificate
+    verdict = [promise(certificate)]
+    if certificate.certified:
+        verdict.append(conditions(certificate, from_votes=teaching.answers.replace_labels))
+    verdict += refusals(certificate)
+    verdict += naming("Do not rely on it for", weak_spots(classes, certificate.max_error))
+
+    absent = [f'"{label}"' for label, tally in classes.items() if not tally["support"]]
+    verdict += naming("Nothing is known of its skill on labels that no held-out row has:", absent)
+    if not policy.candidate_threshold:
+        verdict.append("With so few held-out rows, every label is a candidate.")
+    if teaching.warning:
+        verdict.append(teaching.warning)
+    return verdict
+
+
+def _row_counts(supervision: Supervision, audit_rows: int, taught_in_audit: int) -> Figures:
+    return {
+        "training": len(supervision.roles.training),
+        "tuning": len(supervision.roles.tuning),
+        "certifying": audit_rows,
+        "distinct": supervision.rows.counts.rows,
+        "labelled": supervision.rows.counts.labelled,
+        "taught": len(supervision.answers.rows) + taught_in_audit,
+        "further": len(supervision.answers.further_texts),
+    }
+
+
+def _control(steps: Steps) -> tuple[np.ndarray, float]:
+    """Give the control's probabilities on the audit rows, and its temperature, which the student's rows set."""
+    supervision = steps.supervision
+    judged = supervision.roles.tuning[judged_rows(supervision)]
+    logits = steps.trained.control.logits(
+        steps.learner.embed(supervision.rows.texts_at(judged) + steps.audit.rows.texts)
+    )
+    temperature = fit_temperature(logits[: len(judged)], supervision.targets(judged).mean)
+    return steps.model.task.probabilities(logits[len(judged) :], temperature), temperature
+
+
+def _epistemic(opinions: Opinions, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Give the teacher's, the student's, and the student's whole entropy, on the audit rows where all are known."""
+    taught = np.flatnonzero(opinions.answered)
+    if "epistemic" not in outputs or not len(taught):
+        return None
+    teacher = opinions[taught].epistemic()
+    known = taught[np.isfinite(teacher)]
+    teacher = teacher[np.isfinite(teacher)]
+    student = outputs["epistemic"][known]
+    if min(len(set(teacher)), len(set(student))) < FEWEST_RANKS:
+        return None
+    return teacher, student, student + outputs["aleatoric"][known]
+
+
+def _agreement(teacher: np.ndarray, student: np.ndarray, entropy: np.ndarray) -> Figures:
+    return {
+        "rows": len(teacher),
+        "spearman": float(spearmanr(teacher, student).statistic),
+        "spearman_of_entropy": float(spearmanr(teacher, entropy).statistic),
+        "teacher_mean": float(teacher.mean()),
+        "student_mean": float(student.mean()),
+    }
+
+
+def _speed(teacher_seconds: float, student: Pass) -> Figures:
+    teacher = 1 / teacher_seconds if teacher_seconds else None
+    return {
+        "student_rows_per_second": student.rows_per_second,
+        "teacher_rows_per_second": teacher,
+        "speed_up": student.rows_per_second / teacher if teacher else None,
+    }
+
+
+def _budgets(model: StagedModel, audited: Audited) -> dict[str, Figures]:
+    """Give the figures of each way to run a model that has budgets."""
+    budgets = {stage.name: stage.budget for stage in model.stages}
+    if budgets[model.default_route] is None:
+        return {}
+    known = audited.truth != NO_LABEL
+    whole = audited.passes[model.default_route].outputs["probabilities"].astype(float)
+
+    result = {}
+    for name, policy in audited.policies.items():
+        run = audited.passes[name]
+        probabilities = run.outputs["probabilities"].astype(float)
+        result[name] = overall(model.task.scored(probabilities[known], audited.truth[known])) | {
+            "budgets": [budgets[stage] for stage in policy.route.stages],
+            "tested_at": 1 - audited.risk,
+            "rerun": float((run.outputs["stop"] > 0).mean()),
+            "milliseconds": 1000 / run.rows_per_second,
+            "megabytes": run.megabytes,
+            "kl": float(rel_entr(whole, probabilities.clip(min=SMALLEST_PROBABILITY)).sum(1).mean().clip(min=0)),
+            "certified": policy.certificate.certified,
+            "coverage": policy.certificate.answered / policy.certificate.rows,
+        }
+    return result
+
+
+def _int8(task: Task, before: Pass | None, after: Pass, truth: np.ndarray) -> Figures | None:
+    if before is None:
+        return None
+    known = truth != NO_LABEL
+    scores = {"float32": before.outputs["logits"], "int8": after.outputs["probabilities"]}
+
+    result: Figures = {"changed_predictions": float(task.loss(scores["int8"], task.decide(scores["float32"])).mean())}
+    for name, run in (("float32", before), ("int8", after)):
+        result[name] = {
+            "accuracy": float(1 - task.loss(scores[name], truth)[known].mean()),
+            "rows_per_second": run.rows_per_second,
+            "megabytes": run.megabytes,
+        }
+    return result
+
+
+def _uncertain(task: Task, audit: Rows, outputs: Outputs) -> list[Figures]:
+    """List them without their labels. Correcting only the labels that a model doubts would flatter its certificate."""
+    which = np.argsort(task.confidence(outputs["probabilities"]))[:UNCERTAIN_ROWS]
+    parts = ("aleatoric", "epistemic", "novelty")
+    return [
+        listed | {name: outputs[name][row] if name in outputs else None for name in parts}
+        for row, listed in zip(which, _listed(task, audit[which], outputs["probabilities"][which]), strict=True)
+    ]
+
+
+def _doubtful(steps: Steps) -> list[Figures]:
+    task = steps.model.task
+    supervision = steps.supervision
+    tuning = steps.tuning.outputs[steps.model.default_route]["probabilities"][: len(supervision.roles.tuning)]
+    errors = find_label_errors(task, supervision, tuning, steps.learner.embed)
+
+    rows = supervision.rows[errors.rows[:DOUBTFUL_ROWS]]
+    return [
+        listed | {"truth": task.labels.values[truth]}
+        for truth, listed in zip(rows.truth, _listed(task, rows, errors.probabilities[:DOUBTFUL_ROWS]), strict=True)
+    ]
+
+
+def _listed(task: Task, rows: Rows, probabilities: np.ndarray) -> list[dict[str, Any]]:
+    columns = zip(rows.positions, rows.texts, task.decide(probabilities), task.confidence(probabilities), strict=True)
+    return [
+        {"row": int(position), "text": text, "prediction": task.labels.values[decision], "confidence": confidence}
+        for position, text, decision, confidence in columns
+    ]

@@ -1,0 +1,75 @@
+"""Stages, and the policy that takes a row through them to an answer or sets it aside."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillroom.data.task import Task
+from stillroom.trust.certificate import Certificate
+from stillroom.trust.rule import Rule
+
+GRAPH = "model.onnx"
+FULL = "full"
+AUTO = "auto"
+
+Outputs = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One graph that scores a text at one cost. Its calibration and its novelty are inside the graph."""
+
+    name: str
+    graph: str
+    """The name of its file. The whole model's is always `model.onnx`."""
+    budget: int | None = None
+    """What the column `budget` says of a row that it answers. A model with no budgets has no such column."""
+
+    @classmethod
+    def at(cls, budget: int, largest: int) -> "Stage":
+        return cls(str(budget), GRAPH if budget == largest else f"model.k{budget}.onnx", budget)
+
+
+WHOLE_MODEL = Stage(FULL, GRAPH)
+
+
+@dataclass(frozen=True)
+class Route:
+    stages: tuple[str, ...]
+    """The names of the stages that a row may pass through, in order."""
+    exits: tuple[Rule, ...] = ()
+    """A row stops at the first stage whose rule here would answer it. The last stage has none, and takes the rest."""
+
+    def __post_init__(self) -> None:
+        if len(self.exits) != len(self.stages) - 1:
+            raise ValueError("Every stage of a route but the last needs an exit.")
+
+    def follow(self, task: Task, rows: int, run: Callable[[str, np.ndarray], Outputs]) -> Outputs:
+        """Give each row the outputs of the stage where it stops, and under `stop` that stage's place in the route.
+
+        `run(stage, which)` gives a stage's outputs for the rows at the indices `which`. Certifying and predicting both
+        go through this method, so the certificate is about what ships.
+        """
+        waiting = np.arange(rows)
+        outputs = run(self.stages[0], waiting) | {"stop": np.zeros(rows, int)}
+        for place, rule in enumerate(self.exits, start=1):
+            leaves = rule.answers(task.confidence(outputs["probabilities"][waiting]), outputs["novelty"][waiting])
+            waiting = waiting[~leaves]
+            if not len(waiting):
+                break
+            outputs["stop"][waiting] = place
+            for name, values in run(self.stages[place], waiting).items():
+                outputs[name][waiting] = values
+        return outputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """One way to run a model. The route and the rule are certified together."""
+
+    route: Route
+    rule: Rule
+    """It decides whether a row is answered or set aside, from the outputs of the stage where the row stopped."""
+    candidate_threshold: float
+    certificate: Certificate

@@ -1,0 +1,30 @@
+"""Rows of token ids as a torch model's inputs, in batches of similar length."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from stillroom.core.batching import length_batches, padded
+from stillroom.core.progress import progress
+from stillroom.modeling.devices import Hardware
+
+Tokens = Sequence[Sequence[int]]
+Inputs = tuple[torch.Tensor, torch.Tensor]
+
+
+def model_inputs(tokens: Tokens, pad_id: int, device: torch.device) -> Inputs:
+    """Give the token ids, padded on the right, and their attention mask."""
+    ids, mask = padded(tokens, pad_id)
+    return torch.as_tensor(ids, device=device), torch.as_tensor(mask, device=device)
+
+
+def sorted_batches(
+    tokens: Tokens, pad_id: int, hardware: Hardware, title: str | None
+) -> Iterator[tuple[np.ndarray, Inputs]]:
+    """Yield each batch's row numbers and its inputs, and show the progress under `title`."""
+    lengths = np.array([len(row) for row in tokens])
+    with progress(title, int(lengths.sum())) as advance:
+        for rows in length_batches(lengths, hardware.batch_tokens):
+            yield rows, model_inputs([tokens[row] for row in rows], pad_id, hardware.device)
+            advance(int(lengths[rows].sum()))

@@ -1,0 +1,39 @@
+"""The settings of the teachers: the only home of their defaults and their help."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from stillroom.core.settings import Checked, above, within
+
+PROMPTED_MODEL = "google/flan-t5-base"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptSettings(Checked):
+    templates: tuple[str, ...] = ()
+    """Your own prompts, in place of the nine built in. Each holds {text}, and may hold {question} and {labels}."""
+    examples: Path | None = None
+    """A small table of labelled rows, with the main table's columns, to show the teacher in every prompt."""
+    per_row: int | None = above(0, default=None)
+    """How many of the prompts each row gets. If unset, as many as the budget allows, and at least two."""
+    balance: bool = False
+    """Remove each prompt's overall leaning towards a label. Only for tables whose labels are about equally common."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoteSettings(Checked):
+    concurrency: int = within(0, 1025, default=8)
+    """Calls to --endpoint under way at once."""
+    timeout: float = above(0, default=120.0)
+    """Seconds to wait for a reply before trying again."""
+    max_tokens: int | None = above(0, default=None)
+    """The longest reply. If unset, enough for a label; a model that thinks first needs a thousand or more."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """What the user asked of any teacher. Where a number is None, the teacher chooses it."""
+
+    rows: int | None = None
+    perturbations: int | None = None
+    seed: int = 0
