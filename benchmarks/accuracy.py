@@ -14,20 +14,18 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.special import softmax
 
-from stillroom.core.metrics import Scored, figures
-from stillroom.distillation.estimate import estimate
+from stillroom.core.metrics import figures
+from stillroom.data.split import split, split_for_agreement
+from stillroom.data.task import Task
+from stillroom.distillation.choice import choose
 from stillroom.distillation.pipeline import run
+from stillroom.distillation.plan import plan_run
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.syllabus import plan_prompts
 from stillroom.inference.classifier import Engine
 from stillroom.inference.evaluation import evaluate_table
 from stillroom.inference.settings import EvaluateSettings
-from stillroom.modeling.devices import choose_hardware
-from stillroom.students.fitting import run_student
-from stillroom.students.learners.pretrained import PretrainedLearner
 
 ALL = 10**9
 
@@ -74,7 +72,7 @@ CASES = {
 }
 
 
-def split(path, rows=ALL):
+def read_split(path, rows=ALL):
     table = pl.read_csv(path, infer_schema=False)
     return table if rows >= len(table) else table.sample(rows, seed=0)
 
@@ -84,7 +82,7 @@ def training_table(data, labels_kept, skewed=False, rows=ALL):
 
     If `skewed`, a row of the most favoured class is ten times as likely to keep its label as one of the least.
     """
-    table, random = split(data / "train.csv", rows), np.random.default_rng(0)
+    table, random = read_split(data / "train.csv", rows), np.random.default_rng(0)
     labels, turns = sorted(table["label"].unique()), random.permutation(len(table))
     if skewed:
         favour = dict(zip(labels, random.permutation(np.geomspace(1, 10, len(labels))), strict=True))
@@ -92,21 +90,31 @@ def training_table(data, labels_kept, skewed=False, rows=ALL):
     return table.with_columns(label=pl.when(pl.Series(turns < labels_kept)).then("label")), labels
 
 
+def first_steps(table, settings, work):
+    """Give the development rows, the audit, the untrained learner and the teacher, as a run has them."""
+    rows = read_rows(table, settings)
+    development, audit = split(rows)
+    learner, teacher, _ = choose(Task(rows.labels), development, settings, work)
+    if audit is None:
+        development, audit = split_for_agreement(development, teacher.max_rows)
+    return development, audit, learner, teacher
+
+
 def measure(case, data, out):
     table, labels = training_table(data / case.data, case.labels_kept, case.skewed, case.rows)
     settings = DistillSettings(labels=labels, **case.settings)
-    plan = estimate(table, settings)
+    plan = plan_run(table, settings)
 
     start = time.perf_counter()
-    findings = run(table, out, settings)
-    seconds, metrics = time.perf_counter() - start, findings.metrics
+    report = run(table, out, settings)
+    seconds, metrics = time.perf_counter() - start, report.metrics
 
     # Answers that came from the cache are charged at the time that they took when they were first asked.
     if metrics["prompts"]:
         cached_rows = plan["teacher"]["cached"] / plan["teacher"]["prompts_per_row"]
         seconds += cached_rows / metrics["speed"]["teacher_rows_per_second"]
 
-    test = split(data / case.data / "test.csv", case.rows).select("text", "label")
+    test = read_split(data / case.data / "test.csv", case.rows).select("text", "label")
     unfamiliar = data / case.unfamiliar if case.unfamiliar else None
     result = {
         "minutes": seconds / 60,
@@ -115,17 +123,14 @@ def measure(case, data, out):
         "student": evaluate_table(Engine(out / "model"), test, EvaluateSettings(unfamiliar=unfamiliar)).figures,
     }
 
-    rows, hardware = read_rows(table, settings), choose_hardware()
+    _, _, learner, teacher = first_steps(table, settings, out)
     texts, names = test.select(pl.all().str.strip_chars()).get_columns()
     truth = np.array([labels.index(name) for name in names])
     if "control" in case.also:
-        frozen = PretrainedLearner(settings.student, rows, settings, hardware)
-        outputs = run_student(frozen.student, hardware, frozen.tokens(list(texts)))
-        logits = findings.probe.logits(outputs.pooled.numpy()) / metrics["control"]["temperature"]
-        result["control"] = figures(Scored.of(softmax(logits, axis=1), truth))
+        logits = report.regression.logits(learner.embed(list(texts)))
+        result["control"] = figures(Task.scored(Task.probabilities(logits, metrics["control"]["temperature"]), truth))
     if "teacher" in case.also:
-        syllabus = plan_prompts(rows, settings, hardware)
-        result["teacher"] = figures(Scored.of(syllabus.teacher.ask(list(texts), syllabus.per_row)[0].mean(), truth))
+        result["teacher"] = figures(Task.scored(teacher.ensemble.ask(list(texts), teacher.per_row)[0].mean(), truth))
     return result
 
 

@@ -14,10 +14,13 @@ from mapie.classification import SplitConformalClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import stillroom as sr
-from stillroom.trust.certification import Evidence, certify
+from stillroom.data.task import Task
+from stillroom.trust.certification import Candidate, Sampling, certify
 from stillroom.trust.conformal import candidate_mask, candidate_threshold
+from stillroom.trust.evidence import Evidence
+from stillroom.trust.ledger import Ledger
 
-SAMPLES, TUNING_ROWS, CERTIFYING_ROWS = 1000, 150, (120, 1000)
+SAMPLES, TUNING_ROWS, AUDIT_ROWS = 1000, 150, (120, 1000)
 MAX_ERROR, CONFIDENCE = 0.05, 0.9
 
 
@@ -37,18 +40,21 @@ class Given(ClassifierMixin, BaseEstimator):
 
 def oracle_coverage(population, weights):
     order = np.argsort(-population.confidence)
-    answered, wrong = weights[order].cumsum(), (weights * population.wrong)[order].cumsum()
+    answered, wrong = weights[order].cumsum(), (weights * population.loss)[order].cumsum()
     return answered[wrong <= MAX_ERROR * answered].max(initial=0)
 
 
 def trial(population, probabilities, truth, weights, size, random):
     """Whether it was certified, whether falsely, its coverage if certified, and how often the sets hold the truth."""
-    tuning, certifying = (random.choice(len(truth), rows, p=weights) for rows in (TUNING_ROWS, size))
-    rule, certified = certify(population[tuning], population[certifying], MAX_ERROR, CONFIDENCE)
+    tuning, audit = (random.choice(len(truth), rows, p=weights) for rows in (TUNING_ROWS, size))
+    candidate = Candidate(population[tuning], population[audit])
+    tested = certify({"": candidate}, Sampling(against="labels"), Ledger(), MAX_ERROR, CONFIDENCE)
+    rule = tested.rules[""]
+    certified = tested.certificates[""].certified
     answered = weights * rule.answers(population.confidence, population.novelty)
 
-    sets = candidate_mask(probabilities, candidate_threshold(probabilities[certifying], truth[certifying], MAX_ERROR))
-    broken = certified and answered @ population.wrong > MAX_ERROR * answered.sum()
+    sets = candidate_mask(probabilities, candidate_threshold(probabilities[audit, truth[audit]], MAX_ERROR))
+    broken = certified and answered @ population.loss > MAX_ERROR * answered.sum()
     return certified, broken, certified * answered.sum(), weights @ sets[np.arange(len(truth)), truth]
 
 
@@ -57,7 +63,7 @@ def agreement_with_mapie(probabilities, truth, size):
     held_out, new = (probabilities[:size], truth[:size]), probabilities[size:]
     mapie = SplitConformalClassifier(Given().fit(*held_out), 1 - MAX_ERROR, "lac")
     theirs = mapie.conformalize(*held_out).predict_set(new)[1][:, :, 0] | (new == new.max(1, keepdims=True))
-    return (candidate_mask(new, candidate_threshold(*held_out, MAX_ERROR)) == theirs).all(1).mean()
+    return (candidate_mask(new, candidate_threshold(Task.likelihood(*held_out), MAX_ERROR)) == theirs).all(1).mean()
 
 
 def main():
@@ -77,7 +83,7 @@ def main():
     random = np.random.default_rng(0)
     for name, shares in mixes.items():
         weights = (shares / np.bincount(truth))[truth]
-        for size in CERTIFYING_ROWS:
+        for size in AUDIT_ROWS:
             trials = [trial(population, probabilities, truth, weights, size, random) for _ in range(SAMPLES)]
             certified, broken, coverage, held = np.sum(trials, axis=0)
             print(

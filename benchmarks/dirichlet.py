@@ -2,7 +2,7 @@
 
     python benchmarks/dirichlet.py DATA [CASE ...]
 
-Small runs with a small student, judged on certifying rows of the training split, so that the default is not chosen on a
+Small runs with a small student, judged on audit rows of the training split, so that the default is not chosen on a
 test split.
 """
 
@@ -13,21 +13,18 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
-from accuracy import training_table
-from scipy.special import entr, softmax
+from accuracy import first_steps, training_table
+from scipy.special import entr
 from scipy.stats import spearmanr
 
-from stillroom.core.metrics import Scored, figures
-from stillroom.distillation.lesson import targets_for
-from stillroom.distillation.rows import read_rows
-from stillroom.distillation.settings import DirichletSettings, DistillSettings
-from stillroom.distillation.teaching import plan_teaching, teach
-from stillroom.modeling.devices import choose_hardware
+from stillroom.core.metrics import figures
+from stillroom.data.supervision import Supervision
+from stillroom.data.task import Task
+from stillroom.distillation.settings import DistillSettings
 from stillroom.students.fitting import run_student
-from stillroom.students.learners.pretrained import PretrainedLearner
 from stillroom.students.losses import dirichlet_epistemic
+from stillroom.students.settings import DirichletSettings
 from stillroom.trust.calibration import fit_temperature
 
 STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
@@ -38,28 +35,45 @@ CASES = {
 }
 
 
-def judged(learner, lesson, scratch):
-    rows, roles = learner.rows, lesson.roles
-    student = learner.learn(lesson, scratch).student.to(learner.hardware.device)
-    tuning, outputs = (
-        run_student(student, learner.hardware, learner.tokens_at(which)) for which in (roles.tuning, roles.certifying)
+def judged(learner, supervision, prompt, audit, opinions, truth, scratch):
+    learner.learn(supervision, prompt, scratch)
+    tuning = supervision.tuning()
+    tuned, outputs = (
+        run_student(learner.student, learner.hardware, learner.tokens(texts)) for texts in (tuning.texts, audit.texts)
     )
-    temperature = fit_temperature(tuning.logits.numpy(), targets_for(roles.tuning, rows, lesson).mean)
-    probabilities = softmax(outputs.logits.double().numpy() / temperature, axis=1)
+    temperature = fit_temperature(tuned.logits.numpy(), tuning.targets.mean)
+    probabilities = Task.probabilities(outputs.logits.double().numpy(), temperature)
     epistemic = dirichlet_epistemic(torch.tensor(probabilities), outputs.log_precision.double().exp()).numpy()
 
-    taught = lesson.answered(roles.certifying)
-    teacher = lesson.on(roles.certifying[taught]).epistemic()
-    return scores(probabilities, roles.certifying, rows, lesson) | {
-        "spearman": spearmanr(teacher, epistemic[taught]).statistic,
-        "entropy's spearman": spearmanr(teacher, entr(probabilities).sum(1)[taught]).statistic,
-        "mean epistemic": epistemic[taught].mean(),
+    taught = len(opinions)
+    return scores(probabilities, truth) | {
+        "spearman": spearmanr(opinions.epistemic(), epistemic[:taught]).statistic,
+        "entropy's spearman": spearmanr(opinions.epistemic(), entr(probabilities).sum(1)[:taught]).statistic,
+        "mean epistemic": epistemic[:taught].mean(),
     }
 
 
-def scores(probabilities, which, rows, lesson):
-    found = figures(Scored.of(probabilities, targets_for(which, rows, lesson).mean.argmax(1)))
+def scores(probabilities, truth):
+    found = figures(Task.scored(probabilities, truth))
     return {name: found[name] for name in ("accuracy", "nll")}
+
+
+def compare(table, settings, scratch):
+    development, audit, start, teacher = first_steps(table, settings, scratch)
+    teaching, opinions = teacher.answer(development, audit.rows.without_labels())
+    truth = audit.rows.truth if audit.against == "labels" else Task.decide(opinions.mean())
+    print(f"  {len(truth)} held-out rows, {len(opinions)} with a teacher's answer")
+    show("teacher", scores(opinions.mean(), truth[: len(opinions)]) | {"mean epistemic": opinions.epistemic().mean()})
+
+    answers = teaching.answers
+    arms = [(form, form, answers) for form in FORMS]
+    if answers.further_texts:
+        arms.insert(1, ("matched, unperturbed", "matched", replace(answers, further_texts=[], further_opinions=None)))
+    for arm, form, given in arms:
+        learner = copy.deepcopy(start, {id(start._embeddings): start._embeddings})
+        learner.recipe = replace(start.recipe, dirichlet=DirichletSettings(form=form))
+        supervision = Supervision.of(development, given)
+        show(arm, judged(learner, supervision, teaching.heaviest_prompt, audit.rows, opinions, truth, scratch))
 
 
 def show(name, values):
@@ -76,27 +90,9 @@ def main():
     for name in arguments.cases:
         labels_kept, changes = CASES[name]
         table, labels = training_table(arguments.data / name, labels_kept)
-        settings = DistillSettings(labels=labels, student=STUDENT, **changes)
-        start = PretrainedLearner(STUDENT, read_rows(table, settings), settings, choose_hardware())
+        print(f"{name}:")
         with tempfile.TemporaryDirectory() as scratch:
-            lesson = teach(start, *plan_teaching(start), Path(scratch))
-            held_out = lesson.roles.certifying[lesson.answered(lesson.roles.certifying)]
-            teacher = lesson.on(held_out)
-            print(f"{name}: {len(lesson.roles.certifying)} held-out rows, {len(held_out)} with a teacher's answer")
-            show(
-                "teacher",
-                scores(teacher.mean(), held_out, start.rows, lesson) | {"mean epistemic": np.mean(teacher.epistemic())},
-            )
-
-            arms = [(form, form, lesson) for form in FORMS]
-            if lesson.further_texts:
-                arms.insert(
-                    1, ("matched, unperturbed", "matched", replace(lesson, further_texts=[], further_opinions=None))
-                )
-            for arm, form, taught in arms:
-                learner = copy.deepcopy(start, {id(start._embeddings): start._embeddings})
-                learner.settings = replace(settings, dirichlet=DirichletSettings(form=form))
-                show(arm, judged(learner, taught, Path(scratch)))
+            compare(table, DistillSettings(labels=labels, student=STUDENT, **changes), Path(scratch))
 
 
 if __name__ == "__main__":

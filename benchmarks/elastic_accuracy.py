@@ -13,13 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from accuracy import first_steps
 from sklearn.linear_model import LogisticRegression
 
 import stillroom as sr
 from stillroom.core.settings import build
-from stillroom.distillation.choice import choose_learner
 from stillroom.distillation.pipeline import run
-from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 
 TASKS = {
@@ -53,12 +52,12 @@ def measure(data, out, task, spectral):
     elastic = TASKS[task].get("elastic", {}) | ({} if spectral else {"channels": 0})
     settings = build(DistillSettings, TASKS[task] | {"student": "elastic", "elastic": elastic})
     start = time.process_time()
-    findings = run(train, out, settings)
+    report = run(train, out, settings)
     result = {"core_minutes": (time.process_time() - start) / 60}
 
     if not spectral:
-        learner = choose_learner(read_rows(train, settings), settings)
-        said = np.array(learner.rows.labels.values)[findings.probe.logits(learner.embed(test["text"])).argmax(1)]
+        learner = first_steps(train, settings, out)[2]
+        said = np.array(learner.task.labels.values)[report.regression.logits(learner.embed(test["text"])).argmax(1)]
         result["linear"] = (
             pixel_regression(data) if task == "mnist" else float((said == test["label"].to_numpy()).mean())
         )

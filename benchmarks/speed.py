@@ -20,7 +20,7 @@ import numpy as np
 import onnx.utils
 import polars as pl
 import torch
-from accuracy import training_table
+from accuracy import first_steps, training_table
 from datasets import Dataset
 from model2vec.distill import distill
 from model2vec.train import StaticModelForClassification
@@ -31,13 +31,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import stillroom as sr
-from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.syllabus import plan_prompts
 from stillroom.inference.runtime import Runtime
-from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers.prompts import PromptTeacher
+from stillroom.teachers.local import LocalEnsemble
 
 ENCODER, CAUSAL = DistillSettings.student, "HuggingFaceTB/SmolLM2-135M-Instruct"
 SETFIT_STEPS = 200  # Of 16 pairs: as many texts as the student reads. Its default, every pair, would take weeks.
@@ -84,7 +81,7 @@ def without_novelty(run, scratch):
     """The same model, with everything but the probabilities cut out of its graph."""
     model, graph = sr.Classifier.from_pretrained(run), scratch / "bare.onnx"
     onnx.utils.extract_model(run / "model/model.onnx", graph, ["input_ids", "attention_mask"], ["probabilities"])
-    model._engine.runtime = Runtime(graph, model._engine.manifest.pad_id)
+    model._engine.runtimes[model._engine.policy_name] = Runtime(graph, model._engine.manifest.pad_id)
     return lambda new: np.array(model.labels)[model.predict_proba(new).argmax(1)]
 
 
@@ -108,7 +105,7 @@ def teacher_rate(teacher, texts):
 @torch.inference_mode()
 def loop_rate(teacher, texts):
     """One pass for each row and prompt, which is enough where every label is one token."""
-    model = teacher.model.load(teacher.hardware.dtype)
+    model = teacher.model.load(teacher.placement.hardware.dtype)
     contexts = [context for prompt in teacher.prompts for context in teacher.dialogue.contexts(prompt, texts)]
     model(torch.tensor(contexts[:1]))
     return len(texts) / sum(timed(lambda c: model(torch.tensor([c]), logits_to_keep=1), c)[0] for c in contexts)
@@ -123,11 +120,11 @@ def main():
     logging.getLogger("stillroom").setLevel(logging.ERROR)
 
     table, labels = training_table(data, 0)
-    settings, hardware = DistillSettings(labels=labels), choose_hardware("cpu")
-    rows = read_rows(table, settings)
-    syllabus = plan_prompts(rows, settings, hardware)
-    taught = rows.texts_at(syllabus.rows)
-    answers = [labels[i] for i in syllabus.teacher.ask(taught, syllabus.per_row)[0].mean().argmax(1)]
+    development, audit, _, prompted = first_steps(table, DistillSettings(labels=labels, device="cpu"), runs)
+    asked, audited = prompted.select(development, audit.rows)
+    taught = audited + development.texts_at(asked)
+    ensemble = prompted.ensemble
+    answers = [labels[i] for i in ensemble.ask(taught, prompted.per_row)[0].mean().argmax(1)]
 
     systems = {
         "sentence-transformers": frozen_peer(taught, answers, runs),
@@ -140,7 +137,7 @@ def main():
     texts, truth = (column.to_list() for column in pl.read_csv(data / "test.csv"))
     rounds = [{name: timed(predict, texts) for name, predict in systems.items()} for _ in range(ROUNDS)]
     rates = {name: len(texts) / min(one[name][0] for one in rounds) for name in systems}
-    teacher = teacher_rate(syllabus.teacher, texts[:48])
+    teacher = teacher_rate(ensemble, texts[:48])
 
     print(f"nine-prompt teacher: {teacher:.2f} rows/s")
     for name, rate in rates.items():
@@ -149,7 +146,7 @@ def main():
         print(f"{name}: accuracy {accuracy:.4f}, {rate:,.0f} rows/s, {ratios}", flush=True)
 
     examples = pl.read_csv(data / "train.csv").head(5).rows()
-    causal = PromptTeacher(Pretrained.open(CAUSAL), hardware, labels, syllabus.teacher.prompts, examples)
+    causal = LocalEnsemble(Pretrained.open(CAUSAL), ensemble.placement, labels, ensemble.prompts, examples)
     batched, looped = teacher_rate(causal, texts[:48]), loop_rate(causal, texts[:48:8])
     print(f"five-shot causal teacher: {batched:.2f} rows/s; a loop: {looped:.3f} rows/s; {batched / looped:.1f}x")
 

@@ -4,6 +4,7 @@ os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # As the command line does. It
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 if not torch.cuda.is_available():
@@ -31,17 +32,35 @@ def float32(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def encoder(tmp_path_factory):
-    import tiny
+def shared(tmp_path_factory, worker_id):
+    """Give a function that gives the folder `name`, filled by `build` once for all of pytest's processes."""
+    root = tmp_path_factory.getbasetemp()
+    root = root if worker_id == "master" else root.parent
 
-    return tiny.saved(tmp_path_factory.mktemp("encoder"), tiny.model("bert"), tiny.tokenizer())
+    def folder(name, build):
+        done = root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                (root / name).mkdir(exist_ok=True)
+                build(root / name)
+                done.touch()
+        return root / name
+
+    return folder
 
 
 @pytest.fixture(scope="session")
-def teacher(tmp_path_factory):
+def encoder(shared):
     import tiny
 
-    return tiny.saved(tmp_path_factory.mktemp("teacher"), *tiny.knowing_teacher())
+    return str(shared("encoder", lambda folder: tiny.saved(folder, tiny.model("bert"), tiny.tokenizer())))
+
+
+@pytest.fixture(scope="session")
+def teacher(shared):
+    import tiny
+
+    return str(shared("teacher", lambda folder: tiny.saved(folder, *tiny.knowing_teacher())))
 
 
 @pytest.fixture(scope="session")
@@ -58,29 +77,31 @@ def toy_settings(encoder, teacher):
 
 
 @pytest.fixture(scope="session")
-def toy_run(tmp_path_factory, toy_settings):
-    """A run folder, distilled from 700 rows with no labels. Tests that change it must copy it."""
+def toy_run(shared, toy_settings):
+    """A run folder, distilled with no labels. Tests that change it must copy it."""
     import tiny
 
     import stillroom as sr
 
-    out = tmp_path_factory.mktemp("toy") / "run"
-    sr.distill(tiny.table(700, labelled=0), out, **toy_settings)
-    return out
+    return (
+        shared("toy", lambda folder: sr.distill(tiny.table(tiny.TOY_ROWS, labelled=0), folder / "run", **toy_settings))
+        / "run"
+    )
 
 
 @pytest.fixture(scope="session")
-def marked_run(tmp_path_factory, encoder):
+def marked_run(shared, encoder):
     """A run whose labels, texts and columns are full of markup. Its rows are beside it, in marked.csv."""
     import tiny
 
     import stillroom as sr
 
-    out = tmp_path_factory.mktemp("marked") / "run"
-    tiny.marked_table(400).write_csv(out.with_name("marked.csv"))
-    training = {"learning_rate": 5e-3, "epochs": 4}
-    sr.distill(out.with_name("marked.csv"), out, text_column=tiny.MARKED_COLUMNS, student=encoder, training=training)
-    return out
+    def build(folder):
+        tiny.marked_table(400).write_csv(table := folder / "marked.csv")
+        training = {"learning_rate": 5e-3, "epochs": 4}
+        sr.distill(table, folder / "run", text_column=tiny.MARKED_COLUMNS, student=encoder, training=training)
+
+    return shared("marked", build) / "run"
 
 
 @pytest.fixture

@@ -17,10 +17,10 @@ import stillroom as sr
 from stillroom.core import cluster
 from stillroom.inference import streaming
 from stillroom.llm.wording import build_prompts
-from stillroom.modeling.devices import choose_hardware
+from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers.laplace import LaplaceTeacher
-from stillroom.teachers.prompts import PromptTeacher
+from stillroom.teachers.linearised import LinearisedEnsemble
+from stillroom.teachers.local import LocalEnsemble
 
 assert_same = partial(assert_frame_equal, abs_tol=1e-5)
 
@@ -97,18 +97,13 @@ def test_a_users_error_on_a_worker_keeps_its_message_and_a_bug_gets_one():
 
 def test_the_prompt_teacher_answers_alike_and_is_never_loaded_here(teacher, tmp_path, monkeypatch):
     names, texts = list(tiny.TOPICS), tiny.table(300, seed=3)["text"].to_list()
-    parts = (
-        Pretrained.open(teacher),
-        choose_hardware("cpu"),
-        names,
-        build_prompts(names, [""] * 3, None, tiny.TEMPLATES),
-    )
+    prompts = build_prompts(names, [""] * 3, None, tiny.TEMPLATES)
 
     monkeypatch.setenv("STILLROOM_CACHE", str(tmp_path / "alone"))
-    alone = PromptTeacher(*parts).ask(texts, 2)[0]
+    alone = LocalEnsemble(Pretrained.open(teacher), Placement.choose("cpu", ray=False), names, prompts).ask(texts, 2)[0]
     monkeypatch.setenv("STILLROOM_CACHE", str(tmp_path / "spread"))
     monkeypatch.setattr(Pretrained, "load", None)
-    spread = PromptTeacher(*parts, ray_device="cpu")
+    spread = LocalEnsemble(Pretrained.open(teacher), Placement.choose("cpu", ray=True), names, prompts)
 
     np.testing.assert_allclose(spread.ask(texts, 2)[0].log_probs, alone.log_probs, atol=1e-5)
     assert spread.unanswered(texts, 2) == 0
@@ -119,11 +114,11 @@ def test_distill_gives_the_laplace_teachers_work_to_the_cluster(encoder, tmp_pat
         pass
 
     def ask_and_stop(self, texts):
-        said.append((self.on_ray and self.on_ray[1], ask(self, texts)[0].log_probs))
+        said.append((self.placement.worker_device, ask(self, texts)[0].log_probs))
         raise EnoughError
 
-    ask, said = LaplaceTeacher.ask, []
-    monkeypatch.setattr(LaplaceTeacher, "ask", ask_and_stop)
+    ask, said = LinearisedEnsemble.ask, []
+    monkeypatch.setattr(LinearisedEnsemble, "ask", ask_and_stop)
     for spread in False, True:
         with pytest.raises(EnoughError):
             sr.distill(tiny.table(150), tmp_path / str(spread), student=encoder, training={"epochs": 2}, ray=spread)

@@ -16,6 +16,7 @@ STRANGE = ["quark", "boson", "lepton", "gluon", "muon", "meson"]
 OTHER = ["food", "sport", "bad", "weather", "Answer", ":", "Topic", "About", "Say", "?", ",", "or", "user", "assistant"]
 SPECIAL = ["<pad>", "<unk>", "<s>", "</s>"]
 VOCABULARY = [*SPECIAL, *(word for words in TOPICS.values() for word in words), *FILLER, *STRANGE, *OTHER]
+TOY_ROWS = 700  # The shared run is distilled from a table of this size.
 TEMPLATES = ["Topic ? {text}", "{text} About ?", "Say : {text} ?"]
 MARKUP = '</script><img src=x onerror="window.ran=1">'
 MARKED_LABELS = ["<script>window.ran=1</script>", '"><b id=bold>R&D $x^$', "long" * 20]

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import entr, log_softmax, softmax
 
 from stillroom.data.opinions import Opinions
-from stillroom.distillation.lesson import Examples
+from stillroom.data.targets import Examples, Targets
 from stillroom.students.fitting import run_student
-from stillroom.students.losses import Targets, dirichlet_epistemic
+from stillroom.students.losses import dirichlet_epistemic
+from stillroom.students.settings import DirichletSettings
 from stillroom.trust.calibration import fit_temperature
 from studies.inheritance.design import ARMS, Arm
 from studies.inheritance.material import Material, material
@@ -39,19 +40,21 @@ def _teacher(arm: Arm, rows: Material, taught: dict[str, Opinions]) -> Result:
 
 def _student(bench: Bench, cell: Cell, arm: Arm, rows: Material, taught: dict[str, Opinions]) -> Result:
     """Nothing is calibrated afterwards, so whatever calibration a student has, it learned."""
-    learner = rows.learner(seed=cell.seed, head=arm.head, dirichlet={"form": arm.form, "precision": arm.precision})
+    learner = rows.learner(
+        seed=cell.seed, head=arm.head, dirichlet=DirichletSettings(form=arm.form, precision=arm.precision)
+    )
     tuning = rows.labelled("tuning", arm.noise)
     if arm.stop == "teacher":
         tuning = replace(tuning, targets=Targets.of_labels(taught["tuning"].mean()))
     if arm.targets == "labels":  # As many steps as the others get.
         training = rows.labelled("transfer")
         epochs = bench.scale.epochs * len(rows.texts["transfer"]) / len(training.texts)
-        learner.settings = replace(learner.settings, training=replace(learner.settings.training, epochs=epochs))
+        learner.recipe = replace(learner.recipe, training=replace(learner.recipe.training, epochs=epochs))
     else:
         training = Examples(rows.texts["transfer"], _targets(arm, taught["transfer"], cell.seed))
 
     if arm.start == "random":
-        learner.prepare(training, tuning, [])
+        learner.prepare(training, tuning)
     else:
         seed = cell.seed % bench.scale.teachers + (OTHER_SEED if arm.start == "other" else 0)
         start_from_teacher(bench, cell.task, arm.noise, seed, learner)

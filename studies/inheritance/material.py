@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stillroom.distillation.lesson import Examples
+from stillroom.data.targets import Examples, Targets
+from stillroom.data.task import Task
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
+from stillroom.llm.wording import Prompt, build_prompts
+from stillroom.modeling.pretrained import Pretrained
 from stillroom.students.learners.pretrained import PretrainedLearner
-from stillroom.students.losses import Targets
 from studies.inheritance.design import CONTROLLED, QUESTIONS, SHIFTS
 from studies.runner import Bench
 
@@ -24,15 +26,16 @@ class Material:
     truth: dict[str, np.ndarray]
     """Of the labelled rows, which are the first to transfer; and of the tuning and the test rows."""
     untrained: PretrainedLearner
+    prompts: list[Prompt]
 
-    def learner(self, **settings: Any) -> PretrainedLearner:
-        twin = self.untrained.twin()  # It shares the frozen model's embeddings.
-        twin.settings = replace(twin.settings, **settings)
-        return twin
+    def learner(self, **changes: Any) -> PretrainedLearner:
+        learner = self.untrained.untrained_copy()  # It shares the frozen model's embeddings.
+        learner.recipe = replace(learner.recipe, **changes)
+        return learner
 
     def labelled(self, role: str, noise: int = 0) -> Examples:
         """`noise` percent of the labels are changed to another, and those of a lower rate are among them."""
-        truth, classes = self.truth[role], len(self.untrained.rows.labels)
+        truth, classes = self.truth[role], len(self.untrained.task.labels)
         random = np.random.default_rng(len(truth))
         changed = random.permutation(len(truth)) < len(truth) * noise / 100
         labels = (truth + changed * random.integers(1, classes, len(truth))) % classes
@@ -68,8 +71,13 @@ def material(bench: Bench, task: str) -> Material:
     }
 
     # Both teachers then read what the student reads, so that neither knows more of a long text.
-    learner = PretrainedLearner(scale.student, rows, settings, bench.hardware)
-    return Material({role: [_cut(text, scale.tokens) for text in each] for role, each in texts.items()}, truth, learner)
+    texts = {role: [_cut(text, scale.tokens) for text in each] for role, each in texts.items()}
+
+    prompts = build_prompts(rows.labels.names, [""] * len(rows.labels), settings.question)
+    learner = PretrainedLearner(
+        Pretrained.open(scale.student), Task(rows.labels), settings.recipe, bench.hardware, prompts[0]
+    )
+    return Material(texts, truth, learner, prompts)
 
 
 def _test_rows(data: Path, task: str) -> pl.DataFrame:

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import rankdata, spearmanr, wasserstein_distance
 
-from stillroom.core.metrics import Scored, auroc, figures
+from stillroom.core.metrics import auroc, figures
+from stillroom.data.task import Task
 from studies.comparisons import Finding, Results, Side
 from studies.inheritance.design import (
     ARMS,
@@ -36,7 +37,7 @@ def measure(result: Result, name: str) -> np.ndarray:
     name, by_entropy, _ = name.partition(" by entropy")
     doubt = "entropy" if by_entropy or "test epistemic" not in result else "epistemic"
     own, probabilities, truth = result[f"test {doubt}"], result["probabilities"], result["truth"]
-    scored = Scored.of(probabilities, truth)
+    scored = Task.scored(probabilities, truth)
 
     match name:
         case "accuracy":

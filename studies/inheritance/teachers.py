@@ -11,12 +11,14 @@ import numpy as np
 import torch
 
 from stillroom.data.opinions import Opinions
+from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.students.fitting import run_student
 from stillroom.students.learners.pretrained import PretrainedLearner
 from stillroom.students.networks import Logits
-from stillroom.teachers.laplace import LaplaceTeacher
-from stillroom.teachers.prompts import PromptTeacher
+from stillroom.students.settings import TrainingSettings
+from stillroom.teachers.linearised import LinearisedEnsemble
+from stillroom.teachers.local import LocalEnsemble
 from stillroom.teachers.weights import label_offsets, member_weights
 from studies.inheritance.design import Arm
 from studies.inheritance.material import Material, material
@@ -38,24 +40,24 @@ def opinions(bench: Bench, cell: Cell, arm: Arm) -> tuple[dict[str, Opinions], n
 
 
 def start_from_teacher(bench: Bench, task: str, noise: int, seed: int, learner: PretrainedLearner) -> None:
-    def fine_tuned() -> Result:
+    def adapters() -> Result:
         rows = material(bench, task)
-        tutor = rows.learner(seed=seed, training={"epochs": bench.scale.teacher_epochs})
+        fine_tuned = rows.learner(seed=seed, training=TrainingSettings(epochs=bench.scale.teacher_epochs))
         labels, tuning = rows.labelled("transfer", noise), rows.labelled("tuning", noise)
-        tutor.prepare(labels, tuning, [])
-        tutor.fit(labels, tuning, bench.folder / "scratch")
-        return {name: value.numpy() for name, value in tutor.student.trained_state().items()}
+        fine_tuned.prepare(labels, tuning)
+        fine_tuned.fit(labels, tuning, bench.folder / "scratch")
+        return {name: value.numpy() for name, value in fine_tuned.student.trained_state().items()}
 
-    weights = bench.shared(f"{task}.adapters.{noise}.{seed}", fine_tuned)
+    weights = bench.shared(f"{task}.adapters.{noise}.{seed}", adapters)
     learner.student.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()}, strict=False)
 
 
 def _prompted(bench: Bench, task: str) -> Result:
     """The tuning rows' labels weigh the prompts and remove their leaning, as `distill` does with its labels."""
     rows = material(bench, task)
-    table, model = rows.untrained.rows, Pretrained.open(bench.scale.prompted)
-    prompts = table.prompts(rows.untrained.settings)[: bench.scale.prompts]
-    teacher = PromptTeacher(model, bench.hardware, table.labels.names, prompts)
+    model = Pretrained.open(bench.scale.prompted)
+    prompts = rows.prompts[: bench.scale.prompts]
+    teacher = LocalEnsemble(model, Placement(bench.hardware), rows.untrained.task.labels.names, prompts)
 
     def ask(texts: list[str], cache: Path) -> Opinions:
         with patch.dict(os.environ, STILLROOM_CACHE=str(cache)):
@@ -70,11 +72,17 @@ def _prompted(bench: Bench, task: str) -> Result:
 
 def _laplace(bench: Bench, task: str, noise: int, seed: int) -> Result:
     rows = material(bench, task)
-    tutor, tuning = rows.learner(), rows.labelled("tuning", noise)
-    start_from_teacher(bench, task, noise, seed, tutor)
+    fine_tuned, tuning = rows.learner(), rows.labelled("tuning", noise)
+    start_from_teacher(bench, task, noise, seed, fine_tuned)
     labelled, answers = rows.labelled("transfer").texts, bench.folder / "scratch" / "laplace.sqlite"
-    teacher = LaplaceTeacher(
-        Logits(tutor.student), bench.hardware, tutor.tokens, tutor.student.pad_id, labelled, seed, answers
+    teacher = LinearisedEnsemble(
+        Logits(fine_tuned.student),
+        Placement(bench.hardware),
+        fine_tuned.tokens,
+        fine_tuned.student.pad_id,
+        labelled,
+        seed,
+        answers,
     )
     teacher.narrow(tuning.texts, tuning.targets.mean.argmax(1))
 

@@ -11,7 +11,7 @@ import tiny
 import stillroom as sr
 from stillroom.inference import streaming
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers.prompts import PromptTeacher
+from stillroom.teachers.local import LocalEnsemble
 
 NEW = tiny.table(120, seed=1).with_columns(
     id=pl.format("00{}", pl.int_range(120)), shop=pl.Series(["A", "b", "a"] * 40)
@@ -137,7 +137,7 @@ def test_ctrl_c_says_what_was_kept(command, files, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(PromptTeacher, "ask", interrupt)
+    monkeypatch.setattr(LocalEnsemble, "ask", interrupt)
     status, _, message = command("distill", "texts.csv", "--out", "run", "--config", "toy.toml")
 
     assert status == 130

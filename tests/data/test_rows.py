@@ -1,19 +1,13 @@
-"""Rows, their roles, and what the teacher is asked."""
-
 import numpy as np
 import polars as pl
 import pytest
 import tiny
-from hypothesis import given
-from hypothesis import strategies as st
 
 from stillroom import StillroomError
-from stillroom.data.split import assign_roles, certifying_count, labels_for, split_labelled
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 
 LABELS = list(tiny.TOPICS)
-LOTS = np.random.default_rng(0).random(20_000)
 
 
 def rows_of(table, **settings):
@@ -64,37 +58,14 @@ def test_few_shot_examples_are_never_rows(tmp_path):
     (tmp_path / "shots.csv").write_text("text,label\nhot soup,food\n")
     rows = rows_of(with_rows(("Hot soup", "food")), prompts={"examples": tmp_path / "shots.csv"})
 
-    assert rows.examples == [("hot soup", "food")]
+    assert rows.demonstrations == [("hot soup", "food")]
     assert "Hot soup" not in rows.texts
 
 
-@given(st.integers(10, 3000), st.floats(0, 1), st.booleans())
-def test_every_usable_row_has_exactly_one_role(count, share, teacher):
-    labelled = np.arange(count) < max(share * count, 0 if teacher else 10)
-    roles = assign_roles(labelled, LOTS[count:], np.full(count, teacher))
+def test_a_part_of_the_rows_holds_no_label_of_the_others():
+    rows = rows_of(with_rows(("hot soup", "food"), ("hot soup", "sport")))
+    others = rows[np.flatnonzero(np.array(rows.texts) != "hot soup")]
 
-    usable = np.flatnonzero(labelled | teacher)
-    assert sorted(np.r_[roles.training, roles.tuning, roles.certifying]) == list(usable)
-    assert min(map(len, (roles.training, roles.tuning, roles.certifying))) > 0
-    assert set(labelled[roles.certifying]) == {roles.against_labels}
-    assert labelled[roles.tuning].any() == roles.against_labels
-
-
-def test_the_certifying_rows_do_not_depend_on_the_teacher():
-    labelled = np.arange(2000) % 7 == 0
-    taught, alone = (assign_roles(labelled, LOTS, np.full(2000, teacher)) for teacher in (True, False))
-
-    np.testing.assert_array_equal(taught.certifying, alone.certifying)
-
-
-@given(st.integers(100, 5000), st.integers(1, 5000))
-def test_more_labels_never_make_a_certifying_row_of_one_that_was_learned_from(before, added):
-    first, second = (split_labelled(np.arange(20_000) < count, LOTS) for count in (before, before + added))
-
-    assert not set(first[1]) & set(second[0])
-    assert abs(len(first[0]) - certifying_count(before)) < 4 * certifying_count(before) ** 0.5
-
-
-@given(st.integers(4, 5000))
-def test_the_labels_asked_for_yield_the_certifying_rows(wanted):
-    assert wanted <= certifying_count(labels_for(wanted) + 1) <= wanted + 1
+    assert rows.conflicts == {"hot soup": [1, 2]}
+    assert (len(others), len(others.cells), others.conflicts) == (20, 20, {})
+    assert (rows.without_labels().labelled.any(), rows.without_labels().conflicts) == (False, {})

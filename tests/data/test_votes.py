@@ -3,10 +3,10 @@ import polars as pl
 import pytest
 
 from stillroom import StillroomError
-from stillroom.distillation.lesson import targets_for
+from stillroom.data.supervision import Supervision
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.teaching import from_table
+from stillroom.teachers.votes import VotesTeacher
 
 TEXTS = [f"this is text number {row}" for row in range(12)]
 EXPECTED = [[2, 1], [0, 2], [0, 0]] * 4
@@ -55,7 +55,8 @@ def test_copies_of_a_text_pool_their_votes():
 def test_votes_set_the_target_where_there_are_any_and_the_label_elsewhere():
     given = table(votes_no=[3, 0, 0], votes_yes=[1, 2, 0], label=["no", "yes", "no"])
     rows = read_rows(given, DistillSettings(teacher="votes"))
-    targets = targets_for(rows.positions.argsort()[:3], rows, from_table(rows))
+    answers = VotesTeacher().answer(rows, rows)[0].answers
+    targets = Supervision.of(rows, answers).targets(rows.positions.argsort()[:3])
 
     np.testing.assert_allclose(targets.mean, [[0.75, 0.25], [0, 1], [1, 0]])
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -13,10 +14,12 @@ from hypothesis import strategies as st
 import stillroom as sr
 from stillroom.core.batching import padded
 from stillroom.core.tokens import byte_tokenizer, limited, tokenize
-from stillroom.inference.cascade import TOLERATED_LOSS, choose_cascade
+from stillroom.data.task import Task
+from stillroom.inference.cascade import TOLERATED_LOSS, cascade, choose_cascade
 from stillroom.inference.runtime import Runtime
 from stillroom.students.elastic import ElasticStudent
 from stillroom.students.export.elastic import export_budgets
+from stillroom.trust.ledger import FIRST_SHARE
 
 QUICK = {"student": "elastic", "training": {"epochs": 3, "learning_rate": 0.01}}
 NEW = tiny.table(200, seed=5)
@@ -81,7 +84,8 @@ def test_the_certificates_share_their_confidence_and_the_report_covers_each_budg
     assert budgets["4"]["kl"] == pytest.approx(0, abs=1e-6)
     assert budgets["2"]["kl"] > 0
     assert budgets["2"]["megabytes"] < budgets["4"]["megabytes"]
-    assert "97.5%" in (run / "report.html").read_text()
+    assert budgets["2"]["tested_at"] == pytest.approx(1 - 0.1 * FIRST_SHARE / 4)
+    assert "98.5%" in (run / "report.html").read_text()
 
 
 def test_auto_reruns_exactly_the_unsure_rows(run, tmp_path):
@@ -89,7 +93,7 @@ def test_auto_reruns_exactly_the_unsure_rows(run, tmp_path):
     below = small["confidence"].median()
     folder = shutil.copytree(run / "model", tmp_path / "model")
     manifest = json.loads((folder / "stillroom.json").read_text())
-    manifest["offers"]["auto"] |= {"budgets": [2, 4], "rerun_below": below}
+    manifest["policies"]["auto"]["route"] = asdict(cascade("2", "4", below))
     (folder / "stillroom.json").write_text(json.dumps(manifest))
 
     auto, unsure = (
@@ -108,12 +112,13 @@ def test_the_cascade_is_cheap_and_loses_little_on_new_rows():
         noisy = {2: logits + 8 * random.standard_normal(logits.shape), 8: logits + random.standard_normal(logits.shape)}
         return {budget: torch.tensor(scores).softmax(1).numpy() for budget, scores in (noisy | {32: logits}).items()}
 
-    first, below = choose_cascade(draw(0), {2: 1.0, 8: 1.5, 32: 5.0})
+    route = choose_cascade(Task, draw(0), {2: 1.0, 8: 1.5, 32: 5.0})
+    first = route.stages[0]
     new = draw(1)
-    again = new[first].max(1) < below
+    again = new[first].max(1) < route.exits[0].min_confidence
     said = np.where(again, new[32].argmax(1), new[first].argmax(1))
 
-    assert first == 8
+    assert route.stages == (8, 32)
     assert again.mean() < 0.4
     assert (new[32].max(1) - new[32][np.arange(len(said)), said]).mean() < 1.5 * TOLERATED_LOSS
 

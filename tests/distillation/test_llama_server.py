@@ -15,7 +15,7 @@ from stillroom.llm.chat import Chat
 from stillroom.llm.wording import build_prompts
 from stillroom.modeling.continuations import score_reference
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers.endpoint import INSTRUCTION, EndpointTeacher
+from stillroom.teachers.endpoint import INSTRUCTION, EndpointEnsemble
 
 MODEL, STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 MESSAGES = Path(__file__).parents[2] / "examples" / "support_messages.csv"
@@ -51,7 +51,7 @@ def served(tmp_path_factory):
 def test_the_probabilities_through_the_server_are_those_of_the_model_itself(served):
     url, model, tokenizer = served
     (prompt,), texts = build_prompts(LABELS, ["", ""], None, TEMPLATES[:1]), ["Refund my card.", "The box is late."]
-    found = EndpointTeacher(Chat(url, 120), "smollm2", LABELS, [prompt], SHOTS, 2, None).ask(texts, 1)[0].mean()
+    found = EndpointEnsemble(Chat(url, 120), "smollm2", LABELS, [prompt], SHOTS, 2, None).ask(texts, 1)[0].mean()
 
     for text, probabilities in zip(texts, found, strict=True):
         turns = []

@@ -11,13 +11,14 @@ from safetensors.torch import load_file
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import stillroom as sr
-from stillroom.distillation import run_folder
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
+from stillroom.inference.folder import Manifest
 from stillroom.modeling import training
-from stillroom.teachers.prompts import PromptTeacher
+from stillroom.teachers.local import LocalEnsemble
 
-UNLABELLED = tiny.table(700, labelled=0)
+UNLABELLED = tiny.table(tiny.TOY_ROWS, labelled=0)
+RUN_FILES = ["metrics.json", "model", "report.html", "roles.parquet", "to_label.xlsx"]
 
 
 def metrics_of(run):
@@ -27,7 +28,7 @@ def metrics_of(run):
 def test_with_no_labels_the_certificate_is_about_agreement_and_says_so(toy_run):
     metrics = metrics_of(toy_run)
 
-    assert sorted(path.name for path in toy_run.iterdir()) == ["metrics.json", "model", "report.html", "to_label.xlsx"]
+    assert sorted(path.name for path in toy_run.iterdir()) == RUN_FILES
     assert (metrics["certificate"]["against"], metrics["certificate"]["certified"]) == ("teacher", True)
     assert "at most 5% of those differing from the teacher's answer" in metrics["verdict"][0]
     assert metrics["verdict"][0].replace("'", "&#39;") in (toy_run / "report.html").read_text()
@@ -67,19 +68,20 @@ def test_filling_in_the_sheet_yields_a_certificate_without_asking_the_teacher(
     for text, label in rows:
         assert label.value is None
         label.value = tiny.topic_of(text.value)
-    lots = read_rows(UNLABELLED, DistillSettings(labels=list(tiny.TOPICS))).lots
-    slip = rows[lots[: len(rows)].argmax()]  # A row that does not certify.
+    draws = read_rows(UNLABELLED, DistillSettings(labels=list(tiny.TOPICS))).draws
+    slip = rows[draws[: len(rows)].argmax()]  # A row that does not audit.
     slip[1].value = "sport" if slip[1].value == "food" else "food"
     workbook.save(run / "to_label.xlsx")
     filled = (run / "to_label.xlsx").read_bytes()
 
-    monkeypatch.setattr(PromptTeacher, "_answer", None)
+    monkeypatch.setattr(LocalEnsemble, "_answer", None)
     sr.distill(UNLABELLED, run, annotations=run / "to_label.xlsx", **toy_settings)
     metrics = metrics_of(run)
 
     assert (metrics["certificate"]["against"], metrics["certificate"]["certified"]) == ("labels", True)
     assert metrics["verdict"][0].endswith("with at most 5% of those wrong, and sets the rest aside.")
     assert len(metrics["verdict"]) == 2
+    assert [look.against for look in Manifest.load(run / "model").ledger.looks] == ["teacher", "labels"]
     assert metrics["teacher"]["accuracy"] > 0.9
     assert slip[0].value in (run / "report.html").read_text().split("labels that look wrong")[1]
     assert (run / "to_label.xlsx").read_bytes() == filled
@@ -109,11 +111,15 @@ def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_se
     assert alone.predict(table)["epistemic"].null_count() == len(table)
 
 
-def test_labels_on_the_top_of_a_sorted_table_are_called_no_random_sample(toy_settings, tmp_path):
+def test_labels_on_the_top_of_a_sorted_table_get_no_certificate_and_a_sheet_of_the_whole_table(toy_settings, tmp_path):
     table = tiny.table(600).sort("label").with_columns(label=pl.when(pl.int_range(600) < 300).then("label"))
     sr.distill(table, tmp_path, **toy_settings | {"labels": None, "teacher": "labels"})
+    metrics = metrics_of(tmp_path)
 
-    assert any("clearly unlike the others" in sentence for sentence in metrics_of(tmp_path)["verdict"])
+    assert metrics["verdict"][0].startswith("Uncertified: the labelled rows are clearly unlike the others")
+    assert not metrics["certificate"]["certified"]
+    assert "--label-column none" in metrics["advice"][-1]
+    assert set(map(tiny.topic_of, pl.read_excel(tmp_path / "to_label.xlsx")["text"])) == set(tiny.TOPICS)
 
 
 def test_several_columns_markup_and_int8_go_through_a_whole_run(toy_settings, tmp_path):
@@ -137,8 +143,8 @@ def test_several_columns_markup_and_int8_go_through_a_whole_run(toy_settings, tm
 
 def test_a_disk_too_small_is_found_before_the_teacher_runs(toy_settings, tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=1000)
-    monkeypatch.setattr(run_folder.shutil, "disk_usage", lambda _: usage)
-    monkeypatch.setattr(PromptTeacher, "ask", None)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(LocalEnsemble, "ask", None)
 
     with pytest.raises(sr.StillroomError, match="Free some space"):
         sr.distill(UNLABELLED, tmp_path / "run", **toy_settings)
@@ -151,6 +157,7 @@ def test_a_disk_too_small_is_found_before_the_teacher_runs(toy_settings, tmp_pat
         ({"max_error": 5}, "above 0 and below 1"),
         ({"head": "linear"}, "one of dirichlet, softmax"),
         ({"lora": {"rank": 1.5}}, "whole number"),
+        ({"int8": "no"}, "int8 is 'no'"),
     ],
 )
 def test_a_wrong_setting_is_refused_by_name(settings, message, tmp_path):

@@ -13,6 +13,7 @@ from scipy.stats import entropy
 from tokenizers import Tokenizer
 
 import stillroom as sr
+from stillroom.inference.folder import FORMAT
 
 COLUMNS = ["prediction", "confidence", "aleatoric", "epistemic", "novelty", "candidates", "abstain", "reason"]
 NEW = tiny.table(300, seed=1)
@@ -118,7 +119,7 @@ def test_a_damaged_folder_names_the_file(toy_run, tmp_path, file, harm):
 
 def test_a_newer_folder_asks_for_an_upgrade(toy_run, tmp_path):
     path = shutil.copytree(toy_run / "model", tmp_path / "model") / "stillroom.json"
-    path.write_text(json.dumps({"format": 2}))
+    path.write_text(json.dumps({"format": FORMAT + 1}))
 
     with pytest.raises(sr.StillroomError, match="Upgrade stillroom"):
         sr.Classifier.from_pretrained(path.parent)

@@ -7,18 +7,21 @@ import torch
 import transformers
 
 import stillroom as sr
-from stillroom.distillation.choice import choose_learner
+from stillroom.data.task import Task
+from stillroom.distillation.choice import choose
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.llm.wording import build_prompts
 from stillroom.modeling.devices import Hardware, choose_hardware
+from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.rounding import suited
 from stillroom.modeling.team import Team
 from stillroom.pretraining.batches import Piece
 from stillroom.pretraining.fitting import Trainee
 from stillroom.pretraining.settings import PretrainSettings
-from stillroom.teachers.prompts import PromptTeacher
+from stillroom.teachers.labels import LabelsTeacher
+from stillroom.teachers.local import LocalEnsemble
 
 HALF = Hardware(torch.device("cpu"), torch.bfloat16)
 
@@ -38,14 +41,14 @@ def pretrained(model, out):
 
 def taught(model, out):
     prompts = build_prompts(list(tiny.TOPICS), [""] * 3, None, tiny.TEMPLATES)
-    teacher = PromptTeacher(Pretrained.open(model), choose_hardware("cpu"), list(tiny.TOPICS), prompts)
+    teacher = LocalEnsemble(Pretrained.open(model), Placement(choose_hardware("cpu")), list(tiny.TOPICS), prompts)
     return teacher.ask(tiny.table(10)["text"].to_list(), 1)[0].mean()
 
 
 def embedded(model, out):
     settings = DistillSettings(student=model, device="cpu")
     rows = read_rows(tiny.table(30), settings)
-    return choose_learner(rows, settings).embed(rows.texts)
+    return choose(Task(rows.labels), rows, settings, out, LabelsTeacher()).learner.embed(rows.texts)
 
 
 @pytest.mark.parametrize("work", [pretrained, taught, embedded])

@@ -8,7 +8,6 @@ from scipy.special import entr
 from transformers import AutoModelForCausalLM
 
 from stillroom.core.batching import padded
-from stillroom.distillation.settings import DirichletSettings
 from stillroom.inference.runtime import Runtime
 from stillroom.modeling.lora import merge_adapters
 from stillroom.students.export import network
@@ -17,6 +16,7 @@ from stillroom.students.export.trust import add_trust
 from stillroom.students.heads import dirichlet_head
 from stillroom.students.losses import dirichlet_epistemic
 from stillroom.students.networks import CausalStudent, EncoderStudent
+from stillroom.students.settings import DirichletSettings
 from stillroom.trust.novelty import fit_novelty
 
 CAUSAL = ["llama", "gpt2"]

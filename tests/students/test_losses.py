@@ -6,10 +6,11 @@ from sklearn.linear_model import LogisticRegression
 from torch.distributions import Dirichlet, kl_divergence
 
 from stillroom.data.opinions import Opinions
-from stillroom.distillation.settings import DirichletSettings
-from stillroom.students.control import fit_probe
+from stillroom.data.targets import Targets
+from stillroom.students.control import fit_regression
 from stillroom.students.heads import dirichlet_head
-from stillroom.students.losses import Targets, dirichlet_epistemic, members_nll, reverse_kl
+from stillroom.students.losses import dirichlet_epistemic, members_nll, reverse_kl
+from stillroom.students.settings import DirichletSettings
 
 
 @pytest.mark.parametrize("alpha", [[0.3, 0.2], [2.0, 5.0, 1.0], [200.0, 3.0, 0.05, 40.0]])
@@ -87,12 +88,12 @@ def test_the_disagreement_of_votes_is_not_epistemic():
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_the_probe_is_a_logistic_regression(classes):
+def test_the_control_is_a_logistic_regression(classes):
     random = np.random.default_rng(0)
     truth = random.integers(classes, size=600)
     points = 7 + np.eye(8)[truth] + random.normal(size=(600, 8))
-    probe = fit_probe(points, Targets.of_labels(np.eye(classes)[truth]), strength=3.0)
+    control = fit_regression(points, Targets.of_labels(np.eye(classes)[truth]), strength=3.0)
 
-    features = (points - probe.centre) / probe.scale
+    features = (points - control.centre) / control.scale
     expected = LogisticRegression(C=3.0).fit(features, truth).predict_proba(features)
-    np.testing.assert_allclose(softmax(probe.logits(points), axis=1), expected, atol=0.01)
+    np.testing.assert_allclose(softmax(control.logits(points), axis=1), expected, atol=0.01)

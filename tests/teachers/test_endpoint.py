@@ -15,7 +15,7 @@ from chat_server import completion, error, probabilities, serving
 from stillroom import StillroomError
 from stillroom.llm.chat import Chat
 from stillroom.llm.wording import build_prompts
-from stillroom.teachers.endpoint import EndpointTeacher
+from stillroom.teachers.endpoint import EndpointEnsemble
 
 TEXTS = tiny.table(20)["text"].to_list()
 PROMPTS = build_prompts(list(tiny.TOPICS), [""] * 3, None, tiny.TEMPLATES)
@@ -23,7 +23,7 @@ BELIEFS = np.array([[probabilities(prompt.around(text)) for prompt in PROMPTS] f
 
 
 def teacher(url, max_tokens=None, timeout=5.0):
-    return EndpointTeacher(Chat(url, timeout), "mock-model", list(tiny.TOPICS), PROMPTS, (), 4, max_tokens)
+    return EndpointEnsemble(Chat(url, timeout), "mock-model", list(tiny.TOPICS), PROMPTS, (), 4, max_tokens)
 
 
 def ask(url, **options):

@@ -9,10 +9,11 @@ from transformers import AutoModelForCausalLM
 from stillroom.core.batching import padded
 from stillroom.modeling.acceleration import accelerated
 from stillroom.modeling.devices import choose_hardware
+from stillroom.modeling.placement import Placement
 from stillroom.students.networks import CausalStudent, EncoderStudent, Logits
-from stillroom.teachers import curvature, laplace
+from stillroom.teachers import curvature
 from stillroom.teachers.curvature import fit_posterior
-from stillroom.teachers.laplace import LaplaceTeacher, draw, linearised
+from stillroom.teachers.linearised import CURVATURE_ROWS, LinearisedEnsemble, draw, linearised
 
 RANDOM = np.random.default_rng(0)
 TOKENS = [RANDOM.integers(4, 40, length).tolist() for length in RANDOM.integers(2, 9, 24)]
@@ -91,7 +92,7 @@ def plain_network(classes):
     torch.manual_seed(0)
     shapes = [(12, 2), (2, 10), (10, classes)]
     first, second, head = (torch.nn.Linear(*shape, bias=False) for shape in shapes)
-    return torch.nn.Sequential(first, second, torch.nn.Tanh(), head), 3 * torch.randn(laplace.CURVATURE_ROWS, 12)
+    return torch.nn.Sequential(first, second, torch.nn.Tanh(), head), 3 * torch.randn(CURVATURE_ROWS, 12)
 
 
 def test_the_variance_and_the_prior_agree_with_laplace_torch():
@@ -156,10 +157,10 @@ def test_a_rows_opinions_ignore_its_batch_and_are_kept_for_a_resumed_run(tmp_pat
         def tokenize(texts):
             return [list(map(int, text.split())) for text in texts]
 
-        return LaplaceTeacher(model, choose_hardware("cpu"), tokenize, 0, texts, 0, tmp_path / file)
+        return LinearisedEnsemble(model, Placement(choose_hardware("cpu")), tokenize, 0, texts, 0, tmp_path / file)
 
     together, alone = teacher("a").ask(texts)[0], teacher("b").ask(texts[5:6])[0]
-    monkeypatch.setattr(laplace, "fit_posterior", None)
+    monkeypatch.setattr("stillroom.teachers.linearised.fit_posterior", None)
 
     np.testing.assert_allclose(together.log_probs[5:6], alone.log_probs, atol=1e-3)
     np.testing.assert_array_equal(teacher("a").ask(texts)[0].log_probs, together.log_probs)
@@ -171,8 +172,8 @@ def test_draws_too_wide_for_the_held_out_labels_are_narrowed_and_keep_the_models
     model.student.classes.weight.data *= 10
     truth = model(*batch(TOKENS)).argmax(1).numpy()
     tokens = dict(zip(texts, TOKENS, strict=True))
-    arguments = model, choose_hardware("cpu"), lambda some: [tokens[text] for text in some], 0, texts[:4], 0
-    teacher = LaplaceTeacher(*arguments, tmp_path / "answers")
+    arguments = model, Placement(choose_hardware("cpu")), lambda some: [tokens[text] for text in some], 0, texts[:4], 0
+    teacher = LinearisedEnsemble(*arguments, tmp_path / "answers")
 
     wide = teacher.ask(texts)[0]
     teacher.narrow(texts, truth)

@@ -5,13 +5,15 @@ from scipy.special import log_softmax
 from transformers import AutoModelForCausalLM
 
 from stillroom import StillroomError
+from stillroom.data.opinions import choose_members
 from stillroom.llm import cache
 from stillroom.llm.wording import build_prompts
 from stillroom.modeling.continuations import score_reference
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.dialogue import Dialogue
+from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers.prompts import PromptTeacher, choose_members
+from stillroom.teachers.local import LocalEnsemble
 
 NAMES = list(tiny.TOPICS)
 TEXTS = tiny.table(60)["text"].unique(maintain_order=True).to_list()
@@ -22,7 +24,7 @@ def prompts(templates=tiny.TEMPLATES):
 
 
 def ensemble(model, **options):
-    return PromptTeacher(Pretrained.open(model), choose_hardware("cpu"), NAMES, prompts(), **options)
+    return LocalEnsemble(Pretrained.open(model), Placement(choose_hardware("cpu")), NAMES, prompts(), **options)
 
 
 def dialogue(names=NAMES, examples=(), kind="llama", **options):
@@ -149,7 +151,7 @@ def test_a_damaged_cache_names_the_remedy(teacher, empty_cache):
 
 def test_prompts_are_dealt_evenly_and_more_only_adds():
     texts = [f"text {number}" for number in range(1800)]
-    two, three = choose_members(texts, 9, 2), choose_members(texts, 9, 3)
+    two, three = choose_members(texts, 9, 2)(texts, 9, 3)
 
     assert (two.sum(1) == 2).all()
     assert (three >= two).all()

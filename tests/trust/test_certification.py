@@ -1,102 +1,241 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binom, binomtest
 
-from stillroom.trust.certification import Evidence, Outlook, alike, allowed_errors, certify
+from stillroom.trust.bounds import allowed_errors
+from stillroom.trust.certificate import Claim
+from stillroom.trust.certification import Candidate, Sampling, certify, most_lenient_passing
+from stillroom.trust.estimate import Estimate
+from stillroom.trust.evidence import Evidence
+from stillroom.trust.ledger import Ledger
 from stillroom.trust.rule import Rule
 
+LABELS = Sampling(against="labels")
 
-def population(error_of, rows=100_000):
-    random = np.random.default_rng(0)
+
+def draw(error_of, rows, random):
     confidence = 1 - 0.5 * random.beta(0.5, 2.0, rows)
     return Evidence(confidence, random.random(rows), (random.random(rows) < error_of(confidence)).astype(float))
 
 
-def draw(rows, size, random):
-    return rows[random.integers(len(rows), size=size)]
+def candidate(error_of, rows, random):
+    return Candidate(draw(error_of, 200, random), draw(error_of, rows, random))
 
 
-def trials(rows, certifying, count):
-    random = np.random.default_rng(1)
-    return [certify(draw(rows, 200, random), draw(rows, certifying, random), 0.05, 0.9) for _ in range(count)]
+def calibrated(confidence):
+    return 1 - confidence
+
+
+def just_over(confidence):
+    return 0.0501
+
+
+def sure(rows, errors=0):
+    """Every rule answers all of these rows."""
+    return Evidence(np.ones(rows), np.zeros(rows), 1.0 * (np.arange(rows) < errors))
+
+
+def one_look(audit, sampling=LABELS, ledger=None, **limits):
+    limits = {"max_error": 0.05, "confidence": 0.9} | limits
+    return certify({"only": Candidate(sure(100), audit)}, sampling, ledger or Ledger(), **limits)
+
+
+def assert_seldom(count, trials):
+    """A chance of a tenth gives a larger count under one seed in 1,000."""
+    assert count <= binom.isf(1e-3, trials, 0.1)
 
 
 @pytest.mark.parametrize(("rows", "errors"), [(44, -1), (45, 0), (76, 0), (77, 1), (104, 1), (105, 2), (0, -1)])
-def test_the_rows_that_five_percent_at_ninety_takes(rows, errors):
-    assert allowed_errors(rows, 0.05, 0.9) == errors
-
-
-@pytest.mark.parametrize(("rows", "limit", "confidence"), [(300, 0.02, 0.95), (1000, 0.1, 0.9), (12, 0.3, 0.8)])
-def test_the_test_is_the_exact_binomial_one(rows, limit, confidence):
-    most = int(allowed_errors(rows, limit, confidence))
-    passing, failing = (binomtest(errors, rows, limit, "less").pvalue for errors in (most, most + 1))
-
-    assert passing <= 1 - confidence < failing
+def test_the_rows_that_five_percent_takes_at_a_risk_of_a_tenth(rows, errors):
+    assert allowed_errors(rows, 0.05, 0.1) == errors
 
 
 @pytest.mark.parametrize(
-    "error_of",
-    [lambda c: 1 - c, lambda c: 2 * (1 - c), lambda c: 0.055 + 0 * c],
-    ids=["calibrated", "overconfident", "just over the limit everywhere"],
+    ("rows", "limit", "risk"), [(300, 0.02, 0.05), (1000, 0.1, 0.1), (12, 0.3, 0.2), (2, 0.5, 0.25)]
 )
-def test_the_populations_error_seldom_exceeds_the_certificate(error_of):
-    rows = population(error_of)
-    tallies = [rows.tally(rule) for rule, certified in trials(rows, 400, 200) if certified]
+def test_the_test_is_the_exact_binomial_one(rows, limit, risk):
+    most = int(allowed_errors(rows, limit, risk))
+    passing, failing = (binomtest(errors, rows, limit, "less").pvalue for errors in (most, most + 1))
 
-    assert sum(errors > 0.05 * answered for answered, errors in tallies) <= 30
+    assert passing <= risk < failing
+
+
+def test_a_rule_answers_at_its_thresholds_exactly_and_in_float64():
+    rule = Rule(min_confidence=0.5, max_novelty=0.75)
+
+    assert rule.answers(np.array([0.5, 0.49, 0.5]), np.array([0.75, 0, 0.76])).tolist() == [True, False, False]
+    assert not Rule(0.7).answers(np.float32([0.7]), np.zeros(1))[0]  # In float32, 0.7 is a little less.
+    assert Rule(0, max_novelty=0.1).unfamiliar(np.float32([0.1]))[0]  # And 0.1 is a little more.
+
+
+def test_a_tally_counts_any_loss_as_an_error_and_leaves_out_unknown_and_unanswered_rows():
+    rows = Evidence(np.array([0.9, 0.9, 0.9, 0.9, 0.1, 0.9]), np.r_[np.zeros(5), 0.995], np.r_[0, 1, 0.3, np.nan, 1, 1])
+
+    assert rows.tally(Rule(0.5)) == (3, 2)
+    assert (rows[np.arange(2)] + rows[np.arange(1, 3)]).tally(Rule(0.5)) == (4, 3)
+
+
+def test_the_first_failure_ends_the_sequence_though_a_later_rule_would_pass(monkeypatch):
+    rules = [Rule(0.9), Rule(0.8), Rule(0.7)]
+    monkeypatch.setattr(Estimate, "sequence", lambda *_: rules)
+    confidence = np.repeat([0.9, 0.8, 0.7], [100, 10, 1000])
+    audit = Evidence(confidence, np.zeros(len(confidence)), 1.0 * (confidence == 0.8))
+
+    assert audit.tally(rules[2])[1] <= allowed_errors(len(audit), 0.05, 0.1)
+    assert most_lenient_passing(Candidate(sure(10), audit), 0.05, 0.1) == rules[0]
+
+
+def test_the_sequence_does_not_depend_on_the_audit_rows():
+    random = np.random.default_rng(0)
+    tested = candidate(calibrated, 1000, random)
+
+    assert most_lenient_passing(tested, 0.05, 0.1) in Estimate.of(tested.tuning).rules
+
+
+def test_a_flat_error_just_over_the_limit_is_seldom_certified():
+    random = np.random.default_rng(1)
+    passed = [most_lenient_passing(candidate(just_over, 1000, random), 0.05, 0.1) for _ in range(200)]
+
+    assert_seldom(sum(rule is not None for rule in passed), 200)
+
+
+@pytest.mark.parametrize("error_of", [calibrated, lambda c: 2 * (1 - c)], ids=["calibrated", "overconfident"])
+def test_the_populations_error_seldom_exceeds_the_certificate(error_of):
+    random = np.random.default_rng(1)
+    population = draw(error_of, 100_000, random)
+    passed = [most_lenient_passing(candidate(error_of, 400, random), 0.05, 0.1) for _ in range(80)]
+    tallies = [population.tally(rule) for rule in passed if rule]
+
+    assert len(tallies) > 40
+    assert_seldom(sum(errors > 0.05 * answered for answered, errors in tallies), 80)
+
+
+def test_several_policies_are_seldom_certified_falsely_all_together():
+    random = np.random.default_rng(2)
+    false = 0
+    for _ in range(40):
+        candidates = {
+            str(budget): Candidate(sure(20), sure(2000, random.binomial(2000, 0.0501))) for budget in range(12)
+        }
+        certificates = certify(candidates, LABELS, Ledger(), 0.05, 0.9).certificates
+        false += any(certificate.certified for certificate in certificates.values())
+
+    assert_seldom(false, 40)
+
+
+def test_a_long_loop_of_independent_looks_is_seldom_certified_falsely():
+    random = np.random.default_rng(3)
+    false = 0
+    for _ in range(40):
+        looks = [one_look(sure(10))]
+        for rows in range(2000, 2012):
+            looks.append(one_look(sure(rows, random.binomial(rows, 0.0501)), ledger=looks[-1].ledger))
+        false += any(look.certificates["only"].certified for look in looks)
+
+    assert_seldom(false, 40)
 
 
 def test_it_answers_most_of_what_an_oracle_would():
-    rows = population(lambda c: 1 - c)
-    tallies = [rows.tally(Rule(level)) for level in np.linspace(0.5, 0.99, 100)]
+    random = np.random.default_rng(1)
+    population = draw(calibrated, 100_000, random)
+    tallies = [population.tally(Rule(level)) for level in np.linspace(0.5, 0.99, 100)]
     oracle = max(answered for answered, errors in tallies if errors <= 0.05 * answered)
+    passed = [most_lenient_passing(candidate(calibrated, 1000, random), 0.05, 0.1) for _ in range(30)]
 
-    assert np.mean([certified * rows.tally(rule)[0] for rule, certified in trials(rows, 1000, 40)]) > 0.8 * oracle
+    assert np.mean([population.tally(rule)[0] if rule else 0 for rule in passed]) > 0.8 * oracle
 
 
-def test_unfamiliar_rows_are_no_part_of_the_evidence():
-    novelty = np.r_[np.full(60, 0.5), np.full(40, 0.995)]
-    rows = Evidence(np.full(100, 0.99), novelty, (novelty > 0.99).astype(float))
-    rule, certified = certify(rows, rows, 0.05, 0.9)
+@pytest.mark.parametrize(
+    ("rows", "errors", "certified"), [(54, 0, False), (55, 0, True), (89, 1, False), (90, 1, True)]
+)
+def test_the_rows_that_a_first_look_takes(rows, errors, certified):
+    assert one_look(sure(rows, errors)).certificates["only"].certified == certified
 
-    assert certified
-    assert rows.tally(rule) == (60, 0)
+
+def test_a_certificate_states_what_was_tested_and_found():
+    audit = sure(300, errors=3) + Evidence(np.ones(20), np.ones(20), np.ones(20))
+    sampling = Sampling(against="teacher", refused=2, representative=False, passed_over=1)
+    tested = one_look(audit, sampling, max_error=0.07, confidence=0.8)
+
+    assert tested.certificates["only"].summary() == {
+        "certified": True,
+        "against": "teacher",
+        "confidence": 0.8,
+        "claims": (vars(Claim(measure="error", limit=0.07, rows=300, loss=3)),),
+        "rows": 320,
+        "answered": 300,
+        "refused": 2,
+        "representative": False,
+        "max_error": 0.07,
+        "errors": 3,
+    }
+    (look,) = tested.ledger.looks
+    assert (look.against, look.rows, look.risk, tested.risk) == ("teacher", 320, pytest.approx(0.12), look.risk)
+
+
+@pytest.mark.parametrize(
+    ("rows", "representative", "certified"), [(89, False, True), (88, False, False), (55, True, True)]
+)
+def test_rows_passed_over_count_as_errors_only_beside_a_sample_that_is_not_random(rows, representative, certified):
+    sampling = Sampling(against="labels", representative=representative, passed_over=1)
+
+    assert one_look(sure(rows), sampling).certificates["only"].certified == certified
+
+
+def test_policies_divide_the_risk_of_their_one_look():
+    tested = certify(dict.fromkeys("abc", Candidate(sure(100), sure(76))), LABELS, Ledger(), 0.05, 0.9)
+
+    assert tested.risk == pytest.approx(0.02)
+    assert not any(certificate.certified for certificate in tested.certificates.values())
+    assert tested.ledger.looks == ()  # At that risk, 76 rows could not have passed.
+
+
+def test_a_repeated_test_is_the_same_look_and_any_change_is_a_new_one():
+    first = one_look(sure(200))
+    changed = [
+        one_look(sure(201), ledger=first.ledger),
+        one_look(sure(200, errors=1), ledger=first.ledger),
+        one_look(sure(200), Sampling(against="labels", refused=1), ledger=first.ledger),
+        one_look(sure(200), ledger=first.ledger, max_error=0.06),
+        one_look(sure(200), ledger=first.ledger, confidence=0.8),
+        certify({"only": Candidate(sure(99), sure(200))}, LABELS, first.ledger, 0.05, 0.9),
+    ]
+    again = one_look(sure(200), ledger=changed[0].ledger)
+
+    assert [(tested.look, len(tested.ledger.looks)) for tested in changed] == [(2, 2)] * len(changed)
+    assert (again.look, again.risk, again.ledger) == (1, first.risk, changed[0].ledger)
+    assert changed[0].risk == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(("rows", "errors", "looks"), [(54, 0, 0), (55, 0, 1), (55, 30, 1)])
+def test_a_look_is_spent_whenever_it_could_have_passed(rows, errors, looks):
+    assert len(one_look(sure(rows, errors)).ledger.looks) == looks
 
 
 def test_too_few_rows_give_a_sensible_threshold_uncertified_and_a_number_that_would_do():
-    rows = population(lambda c: 1 - c)
-    rule, certified = trials(rows, 30, 1)[0]
-    answered, errors = rows.tally(rule)
-    needed = Outlook.of(draw(rows, 2000, np.random.default_rng(2))).rows_needed(0.05, 0.9)
+    random = np.random.default_rng(1)
+    tested = certify(
+        {"only": Candidate(draw(calibrated, 1000, random), draw(calibrated, 30, random))}, LABELS, Ledger(), 0.05, 0.9
+    )
+    answered, errors = draw(calibrated, 100_000, random).tally(tested.rules["only"])
+    needed = Estimate.of(draw(calibrated, 2000, random)).rows_needed(0.05, 0.1)
 
-    assert not certified
+    assert not tested.certificates["only"].certified
     assert 0.02 < errors / answered < 0.08
     assert 45 < needed < 500
-    assert np.mean([certified for _, certified in trials(rows, needed, 60)]) > 0.5
+    assert (
+        np.mean([bool(most_lenient_passing(candidate(calibrated, needed, random), 0.05, 0.1)) for _ in range(60)]) > 0.4
+    )
 
 
 def test_no_number_of_rows_would_certify_a_poor_model():
-    rows = draw(population(lambda c: 0.3 + 0 * c), 2000, np.random.default_rng(0))
-
-    assert Outlook.of(rows).rows_needed(0.05, 0.9) is None
+    assert Estimate.of(draw(lambda _: 0.3, 2000, np.random.default_rng(0))).rows_needed(0.05, 0.1) is None
 
 
-def test_an_uncertified_threshold_heeds_the_certifying_rows_that_refuted_it():
+def test_an_uncertified_threshold_heeds_the_audit_rows_that_refuted_it():
     confidence = np.linspace(0.96, 0.999, 60)
     lucky, truthful = (Evidence(confidence, np.zeros(60), 1.0 * (confidence < level)) for level in (0, 0.975))
-    rule, certified = certify(lucky[::6], truthful, 0.05, 0.9)
+    tested = certify({"only": Candidate(lucky[::6], truthful)}, LABELS, Ledger(), 0.05, 0.9)
 
-    assert not certified
-    assert truthful.tally(rule)[1] < 0.3 * truthful.wrong.sum()
-
-
-def test_samples_of_one_population_are_alike_and_a_chosen_one_is_not():
-    rows, random = population(lambda c: 1 - c), np.random.default_rng(0)
-
-    def compared(source, shares):
-        first, second = draw(source, 120, random), draw(rows, 400, random)
-        return alike(first, random.choice(2, 120, p=shares), second, random.choice(2, 400))
-
-    assert sum(compared(rows, [0.5, 0.5]) for _ in range(100)) >= 99
-    assert not compared(rows, [0.85, 0.15])
-    assert not compared(rows[rows.confidence > 0.95], [0.5, 0.5])
+    assert not tested.certificates["only"].certified
+    assert truthful.tally(tested.rules["only"])[1] < 0.3 * truthful.loss.sum()

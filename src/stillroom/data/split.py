@@ -95,7 +95,7 @@ def eligible(rows: Rows, against: Against) -> np.ndarray:
     """Mark the rows that can have a right answer to test against. A teacher that is asked can be asked about any."""
     if against == "labels":
         return rows.labelled
-    return np.ones(len(rows), bool) if rows.votes is None else rows.votes.any(1)
+    return np.ones(len(rows), bool) if rows.votes is None else rows.votes.sum(1) > 0
 
 
 def split(rows: Rows) -> tuple[Rows, Audit | None]:

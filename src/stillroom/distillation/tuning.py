@@ -84,7 +84,9 @@ class StagedModel:
 
     def run_in_float(self, texts: Sequence[str]) -> Pass | None:
         """Give the pass of `float_graph`, if there is one."""
-        return self.float_graph and self._timed(self.float_graph, tokenize(self.tokenizer, texts)[0], int8=False)
+        if self.float_graph is None:
+            return None
+        return self._timed(self.float_graph, tokenize(self.tokenizer, texts)[0], int8=False)
 
     def _timed(self, graph: Path, tokens: Tokens, int8: bool) -> Pass:
         runtime = Runtime(graph, self.pad_id, int8)

@@ -34,7 +34,7 @@ TOLERATED_LOSS = 1.05
 PART = 32  # Batches for one worker.
 BATCH_DIVISOR = 4  # The draws multiply the activations, so the batches are smaller than usual.
 
-Part = list[Tokens]  # Some batches.
+Part = Sequence[Tokens]  # Some batches.
 Answered = tuple[np.ndarray, float]  # A batch's logits and their shifts, and the seconds that a row took.
 
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import stillroom as sr
-from stillroom.distillation import estimator
+from stillroom import estimator
 
 TABLE, NEW = tiny.table(300), tiny.table(60, seed=1)
 NUMBERS = dict(zip(tiny.TOPICS, [10, 2, 7], strict=True))

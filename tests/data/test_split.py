@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stillroom import StillroomError
+from stillroom.data.split import assign_roles, audit_share, labels_for, split, split_for_agreement
+from stillroom.data.task import NO_LABEL
+from stillroom.distillation.rows import read_rows
+from stillroom.distillation.settings import DistillSettings
+
+ROWS = read_rows(tiny.table(6000), DistillSettings())
+TABLE_ROWS = len(ROWS)
+
+
+def rows_with(labels, rows=TABLE_ROWS, start=0):
+    """A table whose first `labels` rows are labelled."""
+    part = ROWS[np.arange(start, start + rows) % len(ROWS)]
+    part = part.without_labels(np.arange(rows) >= labels)
+    return replace(part, counts=replace(part.counts, rows=rows, labelled=min(labels, rows)))
+
+
+def whole_split(rows, teacher_rows=None):
+    development, audit = split(rows)
+    return (development, audit) if audit else split_for_agreement(development, teacher_rows)
+
+
+@given(st.integers(30, 3000), st.floats(0, 1), st.booleans())
+def test_every_usable_row_has_exactly_one_role(count, share, teacher):
+    rows = rows_with(max(int(share * count), 0 if teacher else 30), count)
+    development, audit = whole_split(rows)
+    roles = assign_roles(development, np.arange(len(development) * teacher))
+
+    usable = rows.texts if teacher else rows.texts_at(np.flatnonzero(rows.labelled))
+    assert sorted(development.texts_at(np.r_[roles.training, roles.tuning]) + audit.rows.texts) == sorted(usable)
+    assert min(len(roles.training), len(roles.tuning), len(audit.rows)) > 0
+    assert set(audit.rows.labelled) == {audit.against == "labels"}
+    assert development.labelled[roles.tuning].any() == (audit.against == "labels")
+
+
+@given(st.integers(1, 120) | st.integers(1, 4000), st.integers(1, 30) | st.integers(1, 2000), st.integers(0, 5000))
+def test_a_label_that_was_learned_from_never_audits_once_there_are_more(before, added, start):
+    development, _ = split(rows_with(before, start=start))
+    _, audit = split(rows_with(before + added, start=start))
+
+    learned = set(development.texts_at(np.flatnonzero(development.labelled)))
+    assert not learned & set(audit.rows.texts if audit else [])
+
+
+def test_the_share_that_audits_never_rises():
+    assert (np.diff([audit_share(labels) for labels in range(200_000)]) <= 0).all()
+
+
+@given(st.integers(4, 5000))
+def test_the_labels_asked_for_yield_the_audit_rows(wanted):
+    assert labels_for(wanted) * audit_share(labels_for(wanted)) == pytest.approx(wanted, abs=0.5)
+
+
+def test_what_the_audit_labels_say_changes_nothing_that_development_holds():
+    rows = rows_with(300, 500)
+    development, audit = split(rows)
+    shuffled = replace(rows, truth=np.where(np.isin(rows.texts, audit.rows.texts), (rows.truth + 1) % 3, rows.truth))
+
+    assert split(shuffled)[0].texts == development.texts
+    np.testing.assert_array_equal(split(shuffled)[0].truth, development.truth)
+    assert not set(development.texts) & set(audit.rows.texts)
+
+
+def test_an_audit_against_the_teacher_is_sized_by_what_the_teacher_can_afford():
+    sizes = [len(whole_split(rows_with(0), teacher_rows)[1].rows) for teacher_rows in (40, 500, 2000, None)]
+
+    assert sizes == [10, 60, 240, int(0.12 * len(ROWS))]
+
+
+def test_an_audit_of_votes_counts_the_rows_that_it_passed_over():
+    table = tiny.table(1000).select("text", rater_1=pl.when(pl.int_range(1000) % 2 == 0).then("label"))
+    rows = read_rows(table, DistillSettings(teacher="votes"))
+    _, audit = whole_split(rows)
+    drawn = 1 + rows.texts.index(audit.rows.texts[-1])
+
+    assert audit.rows.votes.any(1).all()
+    assert audit.passed_over == drawn - len(audit.rows) > 30
+    assert len(audit.eligible_texts) + len(audit.other_texts) == len(rows)
+
+
+@pytest.mark.parametrize("labels", range(11))
+def test_any_table_of_ten_rows_gets_all_its_roles_or_a_message(labels):
+    outcomes = set()
+    for start in range(0, 1500, 10):
+        try:
+            development, audit = whole_split(rows_with(labels, 10, start))
+            roles = assign_roles(development, np.arange(len(development)))
+        except StillroomError as error:
+            outcomes.add(str(error).rpartition(". ")[2])
+        else:
+            outcomes.add(min(len(roles.training), len(roles.tuning), len(audit.rows)) > 0)
+            assert audit.against == "labels" or (audit.rows.truth == NO_LABEL).all()
+
+    assert True in outcomes
+    assert outcomes <= {True, "Add rows or labels; a few hundred work well."}
