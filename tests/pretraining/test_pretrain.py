@@ -13,7 +13,7 @@ import transformers
 from safetensors.torch import load_file
 
 import stillroom as sr
-from stillroom.modeling.training import CHECKPOINTS
+from stillroom.core.run_folder import CHECKPOINTS
 from stillroom.pretraining import fitting
 
 FLAGS = ("--tokens-per-step", 128, "--learning-rate", 0.01, "--probe.samples", 0)

@@ -10,6 +10,7 @@ import transformers
 from stillroom.constraints.constraint import Constraint
 from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
+from stillroom.core.run_folder import CHECKPOINTS
 from stillroom.generation.causal import CausalSampler
 from stillroom.generation.continuous import folder
 from stillroom.generation.continuous.guidance import ContinuousSampler
@@ -20,7 +21,6 @@ from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.rounding import suited
-from stillroom.modeling.training import CHECKPOINTS
 
 
 def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, tokenizer: Any = None) -> Sampler:

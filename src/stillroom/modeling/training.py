@@ -14,7 +14,6 @@ from stillroom.core.files import atomic_file
 from stillroom.core.progress import notice, progress
 from stillroom.modeling.team import Team, is_sharded, like
 
-CHECKPOINTS = ".stillroom-checkpoints"  # Their folder, within a run's.
 WARM_UP_SHARE = 0.1
 SAVE_EVERY_SECONDS, SAVING_SHARE = 30, 0.03  # A large model is saved less often, to keep to that share of the time.
 Weights = dict[str, torch.nn.Parameter]

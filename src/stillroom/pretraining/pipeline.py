@@ -24,7 +24,7 @@ from stillroom.pretraining.plan import describe
 from stillroom.pretraining.probes.measures import Task, figures
 from stillroom.pretraining.probes.pipeline import chosen_tasks, measured
 from stillroom.pretraining.probes.texts import HeldOut
-from stillroom.pretraining.run_folder import RunFolder
+from stillroom.pretraining.run_folder import PretrainingFolder
 from stillroom.pretraining.settings import PretrainSettings
 from stillroom.reports.probes import pretraining_page, verdict
 
@@ -54,7 +54,8 @@ def plan(model: str, corpus: Source, settings: PretrainSettings) -> dict[str, An
 
 
 def run(model: str, corpus: Source, out: Path, settings: PretrainSettings) -> dict[str, Any]:
-    folder, sources = RunFolder(out), _sources(corpus, settings)
+    folder = PretrainingFolder(out)
+    sources = _sources(corpus, settings)
     with assembled(settings.device, settings.shard) as (team, hardware):
         base = causal(model, settings.trust_remote_code)
         length, tasks = row_length([base], settings.length, "--length"), _tasks(base, settings)
@@ -94,8 +95,12 @@ def _tasks(base: Pretrained, settings: PretrainSettings) -> list[Task]:
 
 
 def _prepare(
-    folder: RunFolder, base: Pretrained, sources: dict[str, tuple[Source, TableOptions]], settings: PretrainSettings
+    folder: PretrainingFolder,
+    base: Pretrained,
+    sources: dict[str, tuple[Source, TableOptions]],
+    settings: PretrainSettings,
 ) -> None:
+    folder.check(ours=folder.holds_stopped_run)
     folder.claim()
     recipe = {f"--{name.replace('_', '-')}": getattr(settings, name) for name in DECISIVE.split()}
     recipe["the model"] = hub.revision(base.name)
@@ -119,7 +124,7 @@ def _course(
 
 
 def _train(
-    folder: RunFolder,
+    folder: PretrainingFolder,
     base: Pretrained,
     course: Course,
     length: int,

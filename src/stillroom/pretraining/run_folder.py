@@ -1,7 +1,6 @@
 """A pretraining run's folder. Until the run ends, its checkpoints folder holds the tokens and the training state."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +8,22 @@ import transformers
 
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.files import atomic_file, atomic_folder
-from stillroom.core.tables.names import listed
+from stillroom.core.run_folder import RunFolder
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.modeling.training import CHECKPOINTS
-from stillroom.reports.results import METRICS, MODEL, REPORT, write_report
 
-STATE, RECIPE = "training.pt", "recipe.json"
+STATE = "training.pt"
+RECIPE = "recipe.json"
 
 
-class RunFolder:
+class PretrainingFolder(RunFolder):
     def __init__(self, path: Path) -> None:
-        self.path, self.work, self.model = path, path / CHECKPOINTS, path / MODEL
+        super().__init__(path)
         self.checkpoint = self.work / STATE
 
-    def claim(self) -> None:
+    @property
+    def holds_stopped_run(self) -> bool:
         with writing(self.path):
-            if self.path.exists() and not self.path.is_dir():
-                raise StillroomError(f"{self.path} is a file. Give --out a folder.")
-            taken = [name for name in (MODEL, REPORT, METRICS) if (self.path / name).exists()]
-            if taken and not (self.work / RECIPE).exists():
-                raise StillroomError(
-                    f"{self.path} already holds {listed(taken)}, which a run would replace. Give --out another folder."
-                )
-            self.work.mkdir(parents=True, exist_ok=True)
+            return (self.work / RECIPE).exists()
 
     def hold_to(self, recipe: dict[str, Any]) -> None:
         """Record what the weights depend on or, if training has begun, see that none of it has changed."""
@@ -52,11 +44,7 @@ class RunFolder:
         trained = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
         needed = max(6 * trained, 3 * trained + sum(weight.nbytes for weight in model.parameters()))
         needed -= self.checkpoint.stat().st_size if self.checkpoint.exists() else 0
-        if (free := shutil.disk_usage(self.work).free) < needed:
-            raise StillroomError(
-                f"The disk of {self.path} has {free / 1e6:,.0f} MB free, and the run needs {needed / 1e6:,.0f} MB."
-                " Free some space, give --out a folder elsewhere, or train adapters with --lora 16."
-            )
+        self.require_space(needed, "Training adapters, with --lora 16, needs less.")
 
     def save_model(self, model: Any, source: Pretrained) -> None:
         # Saving refuses harmless oddities, such as a temperature without sampling, that many published models have.
@@ -65,7 +53,3 @@ class RunFolder:
             model.save_pretrained(folder)
             generation.to_json_file(folder / "generation_config.json")
             Pretrained.open(source.name, source.trust_remote_code).tokenizer.save_pretrained(folder)
-
-    def finish(self, metrics: dict[str, Any], page: str) -> None:
-        write_report(self.path, page, metrics)
-        shutil.rmtree(self.work, ignore_errors=True)

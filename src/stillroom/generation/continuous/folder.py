@@ -12,11 +12,14 @@ from tokenizers import Tokenizer
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_folder
+from stillroom.core.run_folder import MODEL
 from stillroom.generation.continuous import plaid
 from stillroom.generation.continuous.network import Denoiser, Shape
 
 FORMAT = 1
-MODEL, MANIFEST, WEIGHTS, TOKENIZER = "model", "diffusion.json", "diffusion.safetensors", "tokenizer.json"
+MANIFEST = "diffusion.json"
+WEIGHTS = "diffusion.safetensors"
+TOKENIZER = "tokenizer.json"
 
 
 def locate(name: str) -> Path | None:

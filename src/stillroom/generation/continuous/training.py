@@ -18,13 +18,14 @@ from torch.nn.functional import cross_entropy
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.hashing import fingerprint, text_hashes
 from stillroom.core.progress import counted, notice, warn
+from stillroom.core.run_folder import CHECKPOINTS, MODEL, RunFolder
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.generation.continuous import corpus, folder
 from stillroom.generation.continuous.network import SCHEDULE_KNOTS, Denoiser, Shape, signal_and_noise
 from stillroom.generation.settings import DiffusionSettings
 from stillroom.modeling.devices import Hardware, choose_hardware
-from stillroom.modeling.training import CHECKPOINTS, Schedule, train
+from stillroom.modeling.training import Schedule, train
 
 FEWEST_TEXTS, HELD_OUT_ROWS, CHECKS = 20, 128, 8
 # The range of α/σ, in which training draws evenly.
@@ -95,7 +96,7 @@ def train_diffusion(table: Source, out: Path, settings: DiffusionSettings) -> di
     history = train(network, loss_at, held_out_loss, schedule, checkpoint)
 
     network.schedule = fitted_schedule([held_out_loss(level) for level in np.linspace(0, 1, MEASURED_LEVELS)])
-    folder.save(network.cpu(), tokenizer, out / folder.MODEL)
+    folder.save(network.cpu(), tokenizer, out / MODEL)
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     return {
         "weights": weights,
@@ -157,11 +158,9 @@ def _texts(table: Source, settings: DiffusionSettings) -> list[str]:
 
 def _claim(out: Path) -> None:
     with writing(out):
-        if (out / folder.MODEL).exists():
-            raise StillroomError(
-                f"{out} already holds a model. Give --out another folder, or delete {out / folder.MODEL}."
-            )
-        (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+        if (out / MODEL).exists():
+            raise StillroomError(f"{out} already holds a model. Give --out another folder, or delete {out / MODEL}.")
+    RunFolder(out).claim()
 
 
 def _untrained(shape: Shape, rows: np.ndarray, seed: int) -> Denoiser:
