@@ -7,7 +7,7 @@ from stillroom.core.errors import StillroomError
 
 EXTRAS = {
     "endpoint": ("openai",),
-    "serve": ("fastapi", "httptools", "prometheus_client", "pydantic", "starlette", "uvicorn"),
+    "serve": ("fastapi", "httptools", "prometheus_client", "starlette", "uvicorn"),
     "ray": ("pandas", "pyarrow", "ray"),
 }
 

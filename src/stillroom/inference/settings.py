@@ -7,20 +7,19 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.settings import Checked, above, within
-from stillroom.core.tables.options import TableOptions
+from stillroom.core.settings import Checked, CheckedWithTable, above, within
 
 KEY_VARIABLE = "STILLROOM_API_KEY"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings:
+class ModelSettings(Checked):
     budget: str | None = None
     """For an elastic model: how many channels to run, or auto to run few and rerun the unsure rows with all."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(ModelSettings, TableOptions):
+class PredictSettings(ModelSettings, CheckedWithTable):
     out: Path | None = None
     """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output.
     For a folder of Parquet files, a name with no suffix is a folder too, and a stopped run goes on."""
@@ -33,7 +32,7 @@ class PredictSettings(ModelSettings, TableOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(ModelSettings, TableOptions):
+class EvaluateSettings(ModelSettings, CheckedWithTable):
     unfamiliar: Path | None = None
     """A table of texts that do not belong to the task, to measure how well novelty tells them apart."""
     by: str | None = None
@@ -43,7 +42,7 @@ class EvaluateSettings(ModelSettings, TableOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServeSettings(ModelSettings, Checked):
+class ServeSettings(ModelSettings):
     host: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs an API key, or --no-auth."""
     port: int = within(-1, 65_536, 8000)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.validation import validate
 
 MAX_CELL_CHARACTERS = 1_000_000
 
@@ -27,9 +28,7 @@ class TableOptions:
     """The file's encoding, such as shift_jis. UTF-8, UTF-16 and Windows-1252 are recognised without it."""
 
     def __post_init__(self) -> None:
-        given = self.text_column or ()
-        columns = tuple(map(str, [given] if isinstance(given, str | int) else given))
-        object.__setattr__(self, "text_column", columns)
+        validate(self)
 
         if self.delimiter is not None:
             object.__setattr__(self, "delimiter", _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter))

@@ -42,7 +42,7 @@ def run(model: str, settings: ProbeSettings) -> list[dict[str, Any]]:
     for path in (*settings.corpus, *settings.choices):
         if settings.items and settings.items.exists() and path.exists() and settings.items.samefile(path):
             raise StillroomError(f"--items would replace {path}, which is being read. Give it another name.")
-    names = [model, *([str(settings.against)] if settings.against else [])]
+    names = [model, *([settings.against] if settings.against else [])]
     models, device = (
         [causal(name, settings.trust_remote_code) for name in names],
         choose_hardware(settings.device).device,
