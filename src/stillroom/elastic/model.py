@@ -14,6 +14,8 @@ from torch import nn
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
+from stillroom.core.settings import build
+from stillroom.core.stored import Versioned, checking
 from stillroom.elastic.config import ElasticConfig, Objective
 from stillroom.elastic.embedding import Embedding
 from stillroom.elastic.filters import Filters
@@ -21,7 +23,8 @@ from stillroom.elastic.layer import Block
 from stillroom.elastic.objectives import budget_loss
 
 FORMAT = 1
-CONFIG, WEIGHTS = "elastic.json", "elastic.safetensors"
+CONFIG = "elastic.json"
+WEIGHTS = "elastic.safetensors"
 POOLED_GAIN = 5.0  # Means over many steps differ little between rows, and learn slowly unless they are magnified.
 BY_CHANNEL = ("gate_weight", "gate_bias", "matrices", "_extra_state")
 
@@ -142,10 +145,7 @@ class ElasticSSM(nn.Module):
         """Open a folder that `save_pretrained` wrote, or such a folder's Hugging Face Hub id."""
         folder = hub.folder(folder, [CONFIG, WEIGHTS])
         try:
-            fields = json.loads((folder / CONFIG).read_bytes())
-            if fields.pop("format") > FORMAT:
-                raise StillroomError(f"{folder} was saved by a later stillroom. Upgrade stillroom to open it.")
-            return cls._assembled(ElasticConfig(**fields), load_file(folder / WEIGHTS)).eval()
+            return cls._assembled(_read_config(folder / CONFIG), load_file(folder / WEIGHTS)).eval()
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise StillroomError(
                 f"{folder} holds no whole {CONFIG} and {WEIGHTS}. Give a folder that save_pretrained wrote."
@@ -218,3 +218,12 @@ def pooled(states: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
 def _wide(states: torch.Tensor) -> torch.dtype:
     """A 16-bit sum stops growing after a few hundred steps."""
     return torch.promote_types(states.dtype, torch.float32)
+
+
+def _read_config(path: Path) -> ElasticConfig:
+    with checking(path):
+        stored = Versioned.model_validate_json(path.read_bytes())
+    if stored.format > FORMAT:
+        raise StillroomError(f"{path.parent} was saved by a later stillroom. Upgrade stillroom to open it.")
+    with checking(path):
+        return build(ElasticConfig, stored.model_dump(exclude={"format"}))

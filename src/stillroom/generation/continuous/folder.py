@@ -13,6 +13,7 @@ from stillroom.core import hub
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_folder
 from stillroom.core.run_folder import MODEL
+from stillroom.core.stored import Versioned, checking
 from stillroom.generation.continuous import plaid
 from stillroom.generation.continuous.network import Denoiser, Shape
 
@@ -20,6 +21,10 @@ FORMAT = 1
 MANIFEST = "diffusion.json"
 WEIGHTS = "diffusion.safetensors"
 TOKENIZER = "tokenizer.json"
+
+
+class _Manifest(Versioned):
+    shape: Shape
 
 
 def locate(name: str) -> Path | None:
@@ -54,7 +59,12 @@ def load(folder: Path) -> tuple[Denoiser, transformers.PreTrainedTokenizerFast]:
 
 
 def _read(folder: Path) -> tuple[Shape, dict[str, torch.Tensor]]:
-    manifest = json.loads((folder / MANIFEST).read_bytes())
-    if manifest["format"] > FORMAT:
-        raise StillroomError(f"{folder} has format {manifest['format']}, from a later release. Upgrade stillroom.")
-    return Shape(**manifest["shape"]), load_file(folder / WEIGHTS)
+    path = folder / MANIFEST
+    contents = path.read_bytes()
+    with checking(path):
+        version = Versioned.model_validate_json(contents).format
+    if version > FORMAT:
+        raise StillroomError(f"{folder} has format {version}, from a later release. Upgrade stillroom.")
+    with checking(path):
+        shape = _Manifest.model_validate_json(contents).shape
+    return shape, load_file(folder / WEIGHTS)

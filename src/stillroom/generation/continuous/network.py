@@ -6,23 +6,25 @@ At the noise level `γ`, a token's embedding `x` has become `z = α x + σ ε`, 
 from dataclasses import dataclass
 
 import torch
+from pydantic import ConfigDict, PositiveInt, with_config
 from torch import nn
 from torch.nn import functional
 
 NOISE_FEATURES, ROTARY_BASE, SCHEDULE_KNOTS = 64, 10_000, 4097
 
 
+@with_config(ConfigDict(strict=True, extra="forbid"))
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    vocabulary: int
-    width: int
-    blocks: int
-    heads: int
-    length: int
+    vocabulary: PositiveInt
+    width: PositiveInt
+    blocks: PositiveInt
+    heads: PositiveInt
+    length: PositiveInt
     """The most positions that it reads."""
     padded: bool = True
     """Whether it learned on whole texts with end tokens after them, and so always runs at its full length."""
-    embedding: int = 16
+    embedding: PositiveInt = 16
 
 
 def signal_and_noise(gamma: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
