@@ -34,28 +34,29 @@ def ours(name, texts, folder, **settings):
     import polars as pl
 
     from stillroom.modeling.devices import choose_hardware
-    from stillroom.modeling.team import Team
+    from stillroom.modeling.process_group import ProcessGroup
     from stillroom.modeling.training import Schedule, train
     from stillroom.pretraining.corpus import Corpus, store
-    from stillroom.pretraining.course import Course, Part
+    from stillroom.pretraining.data_schedule import DataSchedule, Part
     from stillroom.pretraining.documents import causal
-    from stillroom.pretraining.fitting import Trainee
+    from stillroom.pretraining.fitting import Trainer
     from stillroom.pretraining.settings import PretrainSettings
 
     base, settings = causal(name, False), PretrainSettings(tokens_per_step=TOKENS_PER_STEP, **settings)
     store(pl.DataFrame({"text": texts}), settings, base, 0, folder)
-    course = Course([Part("", Corpus(folder), *Corpus(folder).divided(512, 1, ""))], settings)
-    trainee, marks = Trainee(base.load(), settings, 512, choose_hardware("cpu"), Team()), []
+    data_schedule = DataSchedule([Part("", Corpus(folder), *Corpus(folder).divided(512, 1, ""))], settings)
+    trainer = Trainer(base.load(), settings, 512, choose_hardware("cpu"), ProcessGroup())
+    marks = []
 
     def losses(step):
-        marks.append((time.perf_counter(), int(course.spans.lengths[: course.bounds[step]].sum())))
+        marks.append((time.perf_counter(), int(data_schedule.spans.lengths[: data_schedule.bounds[step]].sum())))
         if step == STEPS:
             raise StopIteration
-        return trainee.losses(course.pieces(step, "token"))
+        return trainer.losses(data_schedule.pieces(step, "token"))
 
-    schedule = Schedule(steps=len(course), learning_rate=5e-5, check_every=len(course), patience=None)
-    with trainee.quickened(), contextlib.suppress(StopIteration):
-        train(trainee.model, losses, float, schedule, folder / "state.pt")
+    schedule = Schedule(steps=len(data_schedule), learning_rate=5e-5, check_every=len(data_schedule), patience=None)
+    with trainer.accelerated(), contextlib.suppress(StopIteration):
+        train(trainer.model, losses, float, schedule, folder / "state.pt")
     return marks[1:]
 
 

@@ -8,9 +8,9 @@ import torch
 import transformers
 
 from stillroom.modeling.devices import Hardware
-from stillroom.modeling.team import Team, assembled
+from stillroom.modeling.process_group import ProcessGroup, join_process_group
 from stillroom.pretraining.batches import Piece
-from stillroom.pretraining.fitting import Trainee
+from stillroom.pretraining.fitting import Trainer
 from stillroom.pretraining.settings import PretrainSettings
 
 SIZES = (9, 30, 2, 17, 41, 5, 5, 23, 12, 3, 36)
@@ -22,13 +22,18 @@ def model(kind, **changes):
     return tiny.model(kind, transformers.AutoModelForCausalLM, **{"initializer_range": 0.2} | changes)
 
 
-def packed(network, team=None, length=48, **settings):
-    team, total = team or Team(), 0.0
-    trainee = Trainee(network, PretrainSettings(**settings), length, Hardware(torch.device("cpu"), torch.float32), team)
-    for loss in trainee.losses([Piece(tokens, WEIGHT) for tokens in DOCUMENTS]):
+def packed(network, processes=None, length=48, **settings):
+    processes = processes or ProcessGroup()
+    total = 0.0
+    trainer = Trainer(
+        network, PretrainSettings(**settings), length, Hardware(torch.device("cpu"), torch.float32), processes
+    )
+    for loss in trainer.losses([Piece(tokens, WEIGHT) for tokens in DOCUMENTS]):
         loss.backward()
         total += loss.item()
-    return team.mean(total), {name: team.whole(w.grad) for name, w in network.named_parameters() if w.grad is not None}
+    return processes.mean(total), {
+        name: processes.gather(w.grad) for name, w in network.named_parameters() if w.grad is not None
+    }
 
 
 def separate(network):
@@ -40,12 +45,12 @@ def separate(network):
 
 
 if __name__ == "__main__":
-    with assembled("cpu", shard=False) as (team, _):
+    with join_process_group("cpu", shard=False) as (processes, _):
         results = {
-            (kind, most, shard): packed(model(kind), team, micro_batch_tokens=most, shard=shard)
+            (kind, most, shard): packed(model(kind), processes, micro_batch_tokens=most, shard=shard)
             for kind in ("llama", "gpt2")
             for most in (1, 4096)
             for shard in (False, True)
         }
-        if team.leads:
+        if processes.is_main:
             torch.save(results, sys.argv[1])

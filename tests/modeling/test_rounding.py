@@ -13,10 +13,10 @@ from stillroom.distillation.settings import DistillSettings
 from stillroom.llm.wording import build_prompts
 from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.modeling.process_group import ProcessGroup
 from stillroom.modeling.rounding import suited
-from stillroom.modeling.team import Team
 from stillroom.pretraining.batches import Piece
-from stillroom.pretraining.fitting import Trainee
+from stillroom.pretraining.fitting import Trainer
 from stillroom.pretraining.settings import PretrainSettings
 from stillroom.teachers.prompts import PromptTeacher
 
@@ -80,9 +80,9 @@ def test_a_sturdy_model_keeps_bfloat16(kind, auto, tmp_path):
 def test_updates_that_training_could_not_see_are_dropped_only_where_they_harm(unseen, rounded):
     network = tiny.model("llama", transformers.AutoModelForCausalLM)
     head = network.lm_head.weight.data.uniform_(384 - unseen, 384 + unseen)  # In 16 bits, every entry is 384.
-    trainee = Trainee(network, PretrainSettings(), 64, HALF, Team())
+    trainer = Trainer(network, PretrainSettings(), 64, HALF, ProcessGroup())
     held_out = [Piece(tokens) for tokens in np.random.default_rng(0).integers(4, len(tiny.VOCABULARY), (4, 40))]
 
-    trainee.drop_unseen_harm(held_out, trainee.nats_per_token(held_out))
+    trainer.drop_unseen_harm(held_out, trainer.nats_per_token(held_out))
 
     assert bool((head == 384).all()) == rounded

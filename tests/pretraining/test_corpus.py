@@ -10,7 +10,7 @@ import tiny
 import stillroom as sr
 from stillroom.core.tables.options import TableOptions
 from stillroom.pretraining.corpus import Corpus, digest_of, store
-from stillroom.pretraining.course import Course, Part
+from stillroom.pretraining.data_schedule import DataSchedule, Part
 from stillroom.pretraining.documents import Tally, causal, documents, start_token, tokenised
 from stillroom.pretraining.plan import _inequality
 from stillroom.pretraining.settings import PretrainSettings
@@ -113,25 +113,25 @@ def test_one_long_document_is_enough_and_one_short_one_is_not(base, tmp_path):
 
 def test_every_token_weighs_the_same_in_the_last_short_step_too(base, tmp_path):
     own = part(base, tmp_path, tiny.table(300)["text"].to_list())
-    course = Course([own], PretrainSettings(tokens_per_step=400, epochs=2))
-    steps = [course.pieces(step, "token") for step in range(len(course))]
+    data_schedule = DataSchedule([own], PretrainSettings(tokens_per_step=400, epochs=2))
+    steps = [data_schedule.pieces(step, "token") for step in range(len(data_schedule))]
     sizes = [sum(map(len, pieces)) for pieces in steps]
 
     assert {piece.weight for pieces in steps for piece in pieces} == {1 / 400}
     assert all(abs(size - 400) < 8 for size in sizes[:-1])
     assert sizes[-1] < 390
-    assert sorted(course.spans.starts) == sorted([*own.training.starts] * 2)
-    assert np.ptp([piece.weight * len(piece) for piece in course.pieces(0, "document")]) < 1e-12
+    assert sorted(data_schedule.spans.starts) == sorted([*own.training.starts] * 2)
+    assert np.ptp([piece.weight * len(piece) for piece in data_schedule.pieces(0, "document")]) < 1e-12
 
 
 def test_replay_takes_its_share_all_through_the_run(base, tmp_path):
     general = [" ".join(np.random.default_rng(row).choice(tiny.STRANGE, 7)) for row in range(30)]
     parts = [part(base, tmp_path / "a", tiny.table(600)["text"].to_list()), part(base, tmp_path / "b", general)]
-    course = Course(parts, PretrainSettings(tokens_per_step=500, replay="general.txt", replay_share=0.25))
+    data_schedule = DataSchedule(parts, PretrainSettings(tokens_per_step=500, replay="general.txt", replay_share=0.25))
 
-    assert course.tokens_from[0] == parts[0].training.tokens
-    for step in range(len(course) - 1):
-        replayed = [p for p in course.pieces(step, "token") if tiny.VOCABULARY[p.tokens[1]] in tiny.STRANGE]
+    assert data_schedule.tokens_from[0] == parts[0].training.tokens
+    for step in range(len(data_schedule) - 1):
+        replayed = [p for p in data_schedule.pieces(step, "token") if tiny.VOCABULARY[p.tokens[1]] in tiny.STRANGE]
         assert sum(map(len, replayed)) == pytest.approx(125, abs=16)
 
 

@@ -112,14 +112,14 @@ def weights(run):
 
 
 def stop_at(monkeypatch, step):
-    pieces = fitting.Course.pieces
+    pieces = fitting.DataSchedule.pieces
 
-    def stopping(course, number, averaging):
+    def stopping(data_schedule, number, averaging):
         if number == step:
             raise KeyboardInterrupt
-        return pieces(course, number, averaging)
+        return pieces(data_schedule, number, averaging)
 
-    monkeypatch.setattr(fitting.Course, "pieces", stopping)
+    monkeypatch.setattr(fitting.DataSchedule, "pieces", stopping)
 
 
 @pytest.mark.parametrize("lora", [None, 4])

@@ -105,8 +105,10 @@ def test_a_killed_run_refuses_changes_and_then_resumes_exactly(command, base, po
 
 
 def test_a_loss_that_is_not_a_number_leaves_the_last_good_checkpoint(command, base, posts, tmp_path, monkeypatch):
-    weights = fitting.Course.weights
-    monkeypatch.setattr(fitting.Course, "weights", lambda c, step, a: weights(c, step, a) * (1, torch.nan)[step == 14])
+    weights = fitting.DataSchedule.weights
+    monkeypatch.setattr(
+        fitting.DataSchedule, "weights", lambda c, step, a: weights(c, step, a) * (1, torch.nan)[step == 14]
+    )
     status, _, said = command("pretrain", base, posts, "--out", tmp_path, *FLAGS)
     state = torch.load(tmp_path / CHECKPOINTS / "training.pt")
 

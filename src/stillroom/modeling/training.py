@@ -12,7 +12,7 @@ import torch
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
 from stillroom.core.progress import notice, progress
-from stillroom.modeling.team import Team, is_sharded, like
+from stillroom.modeling.process_group import ProcessGroup, is_sharded, sharded_like
 
 WARM_UP_SHARE = 0.1
 SAVE_EVERY_SECONDS, SAVING_SHARE = 30, 0.03  # A large model is saved less often, to keep to that share of the time.
@@ -64,16 +64,18 @@ def train(
     held_out_loss: Callable[[], float],
     schedule: Schedule,
     checkpoint: Path,
-    team: Team | None = None,
+    processes: ProcessGroup | None = None,
 ) -> History:
     """Train the weights that require gradients. With a patience, leave them as they were at the best held-out loss.
 
     `loss_at(step)` gives a step's loss, or yields the parts that add up to it. It must depend on the step and the
     weights alone; a resumed run then equals an unbroken one. The caller sees to it that `checkpoint` is this run's.
     """
-    team, weights = team or Team(), {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    processes = processes or ProcessGroup()
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.01, fused=True)
-    history, best = History(), {} if schedule.patience is None else _copy(weights)
+    history = History()
+    best = {} if schedule.patience is None else _copy(weights)
     if checkpoint.exists():
         history, best = _restore(checkpoint, weights, optimizer)
         notice(f"Resuming training from step {history.step:,} of {schedule.steps:,}.")
@@ -81,7 +83,7 @@ def train(
     due = time.monotonic() + SAVE_EVERY_SECONDS
     with progress("Training", schedule.steps - history.step) as advance:
         while not history.finished(schedule):
-            _step(optimizer, loss_at, schedule, history, team)
+            _step(optimizer, loss_at, schedule, history, processes)
             advance(1)
 
             checking = history.step % schedule.check_every == 0 or history.step == schedule.steps
@@ -91,9 +93,9 @@ def train(
                     raise DivergenceError(history.step)
                 if schedule.patience is not None and history.best[0] == history.step:
                     best = _copy(weights)
-            if checking or team.mean(float(time.monotonic() > due)):
+            if checking or processes.mean(float(time.monotonic() > due)):
                 start = time.monotonic()
-                _save(checkpoint, weights, optimizer, {"best": best, "history": vars(history)}, team)
+                _save(checkpoint, weights, optimizer, {"best": best, "history": vars(history)}, processes)
                 due = start + max(SAVE_EVERY_SECONDS, (time.monotonic() - start) / SAVING_SHARE)
 
     _load(weights, best)
@@ -105,16 +107,18 @@ def _step(
     loss_at: Callable[[int], torch.Tensor | Iterator[torch.Tensor]],
     schedule: Schedule,
     history: History,
-    team: Team,
+    processes: ProcessGroup,
 ) -> None:
-    (group,), start, parts = optimizer.param_groups, time.monotonic(), []
+    (group,) = optimizer.param_groups
+    start = time.monotonic()
+    parts = []
     losses = loss_at(history.step)
     for loss in [losses] if isinstance(losses, torch.Tensor) else losses:
         loss.backward()
         parts.append(loss.detach())
 
     norm = torch.nn.utils.clip_grad_norm_(group["params"], 1.0)
-    total = team.mean(float(sum(parts)))
+    total = processes.mean(float(sum(parts)))
     if not math.isfinite(total + float(norm.full_tensor() if is_sharded(norm) else norm)):  # type: ignore[attr-defined]
         raise DivergenceError(history.step + 1)
     group["lr"] = schedule.rate(history.step)
@@ -133,18 +137,18 @@ def _copy(weights: Weights) -> dict[str, torch.Tensor]:
 @torch.no_grad()
 def _load(weights: Weights, values: dict[str, torch.Tensor]) -> None:
     for name, value in values.items():
-        weights[name].copy_(like(weights[name], value))
+        weights[name].copy_(sharded_like(weights[name], value))
 
 
 def _save(
-    checkpoint: Path, weights: Weights, optimizer: torch.optim.Optimizer, rest: dict[str, Any], team: Team
+    checkpoint: Path, weights: Weights, optimizer: torch.optim.Optimizer, rest: dict[str, Any], processes: ProcessGroup
 ) -> None:
     """Whole tensors, so that any number of processes can resume."""
     moments = {
-        index: {name: team.whole(value) for name, value in state.items()}
+        index: {name: processes.gather(value) for name, value in state.items()}
         for index, state in optimizer.state_dict()["state"].items()
     }
-    state = rest | {"weights": {name: team.whole(weight) for name, weight in weights.items()}, "moments": moments}
+    state = rest | {"weights": {name: processes.gather(weight) for name, weight in weights.items()}, "moments": moments}
 
     def write() -> None:
         with atomic_file(checkpoint) as draft, draft.open("wb") as file:
@@ -153,7 +157,7 @@ def _save(
             except RuntimeError as error:  # On a full disk, torch fails again as it closes, which hides the cause.
                 raise error.__context__ or error from None
 
-    team.led(write)
+    processes.run_on_main(write)
 
 
 def _restore(
@@ -167,6 +171,8 @@ def _restore(
 
     _load(weights, state["weights"])
     owners = list(weights.values())
-    moments = {index: {name: like(owners[index], value) for name, value in saved[index].items()} for index in saved}
+    moments = {
+        index: {name: sharded_like(owners[index], value) for name, value in saved[index].items()} for index in saved
+    }
     optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
     return history, state["best"]

@@ -1,4 +1,4 @@
-"""A course of steps through a model, on one device or several."""
+"""Training a model on a data schedule, on one device or several."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -14,10 +14,10 @@ from stillroom.core.progress import notice
 from stillroom.modeling.acceleration import accelerated
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.lora import add_adapters, blocks, merge_adapters
-from stillroom.modeling.team import Team
+from stillroom.modeling.process_group import ProcessGroup
 from stillroom.modeling.training import History, Schedule, train
 from stillroom.pretraining.batches import Batch, Piece, batches
-from stillroom.pretraining.course import Course
+from stillroom.pretraining.data_schedule import DataSchedule
 from stillroom.pretraining.isolation import isolates
 from stillroom.pretraining.loss import Loss
 from stillroom.pretraining.settings import Packing, PretrainSettings
@@ -37,19 +37,26 @@ def learning_rate(settings: PretrainSettings) -> float:
     return settings.learning_rate or (LORA_RATE if settings.lora else FULL_RATE)
 
 
-class Trainee:
-    """A model readied for training. It stays in evaluation mode, so there is no dropout."""
+class Trainer:
+    """Trains one model. The model stays in evaluation mode, so there is no dropout."""
 
-    def __init__(self, model: Any, settings: PretrainSettings, length: int, hardware: Hardware, team: Team) -> None:
+    def __init__(
+        self, model: Any, settings: PretrainSettings, length: int, hardware: Hardware, processes: ProcessGroup
+    ) -> None:
         model.to(hardware.device)
-        self.model, self.settings, self.length, self.hardware, self.team = model, settings, length, hardware, team
+        self.model = model
+        self.settings = settings
+        self.length = length
+        self.hardware = hardware
+        self.processes = processes
         self.isolated: Packing = "best-fit" if settings.packing != "none" and isolates(model) else "none"
         self.packing = settings.packing if settings.packing == "concatenate" else self.isolated
         self.loss = Loss(model, hardware)
 
         # For a tied table, a dense gradient of the lookup would be a second table to fill and add in every pass.
-        table, head = model.get_input_embeddings(), model.get_output_embeddings()
-        if team.size == 1 and self.loss.chunked and table.weight is head.weight:
+        table = model.get_input_embeddings()
+        head = model.get_output_embeddings()
+        if processes.size == 1 and self.loss.chunked and table.weight is head.weight:
             table.sparse = True
         capped = getattr(model.config, "attn_logit_softcapping", None)  # Only the plain form applies that.
         self._switches = hardware.is_cpu and model.config._attn_implementation == "sdpa" and not capped
@@ -61,38 +68,39 @@ class Trainee:
         if settings.recompute:
             for block in blocks(model):
                 block.forward = partial(recomputed, block.forward, use_reentrant=False)
-        self.shared = team.share(self.loss.eval(), blocks(model) if settings.shard else None)
+        self.wrapped = processes.wrap(self.loss.eval(), blocks(model) if settings.shard else None)
 
     def losses(self, pieces: list[Piece]) -> Iterator[torch.Tensor]:
         """This process's micro-batches. The caller runs each one's backward pass before it asks for the next."""
-        mine = self._mine(pieces, self.packing)
-        for number, batch in enumerate(mine, start=1):
+        local = self._local_batches(pieces, self.packing)
+        for number, batch in enumerate(local, start=1):
             self._choose_attention(batch)
-            with self.team.accumulating(self.shared, last=number == len(mine)):
-                yield self.shared(batch)[0] * self.team.size  # The processes' gradients are averaged.
+            with self.processes.accumulating(self.wrapped, last=number == len(local)):
+                yield self.wrapped(batch)[0] * self.processes.size  # The processes' gradients are averaged.
 
     @torch.no_grad()
     def nats_per_token(self, pieces: list[Piece]) -> float:
         nats = 0.0
-        for batch in self._mine(pieces, self.isolated):
+        for batch in self._local_batches(pieces, self.isolated):
             self._choose_attention(batch)
             nats += self.loss(batch)[0].item()
-        return self.team.mean(nats) * self.team.size / sum(map(len, pieces))
+        return self.processes.mean(nats) * self.processes.size / sum(map(len, pieces))
 
-    def fit(self, course: Course, checkpoint: Path) -> History:
-        part, every = course.parts[0], max(FEWEST_STEPS_BETWEEN_CHECKS, -(-len(course) // CHECKS))
+    def fit(self, data_schedule: DataSchedule, checkpoint: Path) -> History:
+        part = data_schedule.parts[0]
+        every = max(FEWEST_STEPS_BETWEEN_CHECKS, -(-len(data_schedule) // CHECKS))
         held_out = [Piece(tokens) for tokens in part.corpus.read(part.held_out)]
         schedule = Schedule(
-            steps=len(course), learning_rate=learning_rate(self.settings), check_every=every, patience=None
+            steps=len(data_schedule), learning_rate=learning_rate(self.settings), check_every=every, patience=None
         )
-        with self.quickened():
+        with self.accelerated():
             history = train(
                 self.model,
-                lambda step: self.losses(course.pieces(step, self.settings.averaging)),
+                lambda step: self.losses(data_schedule.pieces(step, self.settings.averaging)),
                 lambda: self.nats_per_token(held_out),
                 schedule,
                 checkpoint,
-                self.team,
+                self.processes,
             )
         self.drop_unseen_harm(held_out, history.checks[-1][1])
         return history
@@ -111,13 +119,13 @@ class Trainee:
                 if weight.ndim > 1:
                     weight.copy_(weight.to(self.hardware.dtype))
 
-    def quickened(self) -> AbstractContextManager[None]:
+    def accelerated(self) -> AbstractContextManager[None]:
         return nullcontext() if self.settings.shard else accelerated(self.model, self.hardware.dtype)
 
-    def finished(self) -> Any:
-        """The trained model, whole and with its adapters merged. Only the leader's is of use."""
-        model = self.team.gathered(self.model)
-        if self.settings.lora and self.team.leads:
+    def final_model(self) -> Any:
+        """Give the trained model, with its adapters merged. Only the main process has all its weights."""
+        model = self.processes.gather_model(self.model)
+        if self.settings.lora and self.processes.is_main:
             merge_adapters(model)
         return model
 
@@ -127,6 +135,8 @@ class Trainee:
         if self._switches and self.model.config._attn_implementation != wanted:
             self.model.set_attn_implementation(wanted)
 
-    def _mine(self, pieces: list[Piece], packing: Packing) -> list[Batch]:
+    def _local_batches(self, pieces: list[Piece], packing: Packing) -> list[Batch]:
         most = micro_batch_tokens(self.settings, self.hardware)
-        return batches(pieces, packing, self.length, most, self.team.size)[self.team.rank :: self.team.size]
+        return batches(pieces, packing, self.length, most, self.processes.size)[
+            self.processes.rank :: self.processes.size
+        ]

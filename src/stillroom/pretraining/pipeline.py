@@ -13,13 +13,13 @@ from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, source_name
 from stillroom.modeling.devices import Hardware, choose_hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.modeling.process_group import ProcessGroup, join_process_group
 from stillroom.modeling.rounding import suited
-from stillroom.modeling.team import Team, assembled
 from stillroom.modeling.training import DivergenceError
 from stillroom.pretraining.corpus import Corpus, digest_of, store
-from stillroom.pretraining.course import Course, Part
+from stillroom.pretraining.data_schedule import DataSchedule, Part
 from stillroom.pretraining.documents import causal, row_length
-from stillroom.pretraining.fitting import Trainee, learning_rate, micro_batch_tokens
+from stillroom.pretraining.fitting import Trainer, learning_rate, micro_batch_tokens
 from stillroom.pretraining.plan import describe
 from stillroom.pretraining.probes.measures import Task, figures
 from stillroom.pretraining.probes.pipeline import chosen_tasks, measured
@@ -43,44 +43,48 @@ def pretrain(model: str | Path, corpus: Source, out: str | Path, **settings: Any
 
 
 def plan(model: str, corpus: Source, settings: PretrainSettings) -> dict[str, Any]:
-    base, sources = causal(model, settings.trust_remote_code), _sources(corpus, settings)
+    base = causal(model, settings.trust_remote_code)
+    sources = _sources(corpus, settings)
     length = row_length([base], settings.length, "--length")
     _tasks(base, settings)
     with TemporaryDirectory(prefix="stillroom-", ignore_cleanup_errors=True) as folder:
         for role, (source, options) in sources.items():
             store(source, options, base, settings.seed, Path(folder, role))
-        course = _course(sources, Path(folder), length, settings)
-        return describe(course, length, micro_batch_tokens(settings, choose_hardware(settings.device)))
+        data_schedule = _data_schedule(sources, Path(folder), length, settings)
+        return describe(data_schedule, length, micro_batch_tokens(settings, choose_hardware(settings.device)))
 
 
 def run(model: str, corpus: Source, out: Path, settings: PretrainSettings) -> dict[str, Any]:
     folder = PretrainingFolder(out)
     sources = _sources(corpus, settings)
-    with assembled(settings.device, settings.shard) as (team, hardware):
+    with join_process_group(settings.device, settings.shard) as (processes, hardware):
         base = causal(model, settings.trust_remote_code)
-        length, tasks = row_length([base], settings.length, "--length"), _tasks(base, settings)
-        team.led(lambda: _prepare(folder, base, sources, settings))
-        course = _course(sources, folder.work, length, settings)
+        length = row_length([base], settings.length, "--length")
+        tasks = _tasks(base, settings)
+        processes.run_on_main(lambda: _prepare(folder, base, sources, settings))
+        data_schedule = _data_schedule(sources, folder.work, length, settings)
         notice(
-            f"Training on {course.spans.tokens:,} tokens, in {counted(len(course), 'step')} of"
-            f" {course.tokens_per_step:,}."
+            f"Training on {data_schedule.spans.tokens:,} tokens, in {counted(len(data_schedule), 'step')} of"
+            f" {data_schedule.tokens_per_step:,}."
         )
-        training = _train(folder, base, course, length, settings, team, hardware)
-    if not team.leads:
+        training = _train(folder, base, data_schedule, length, settings, processes, hardware)
+    if not processes.is_main:
         return {}
 
     gc.collect()  # The trained model's hooks refer to it, and the probes need its memory.
-    held_out: list[Task] = [HeldOut(f"{part.name}, held out", part.corpus.read(part.held_out)) for part in course.parts]
+    held_out: list[Task] = [
+        HeldOut(f"{part.name}, held out", part.corpus.read(part.held_out)) for part in data_schedule.parts
+    ]
     pairs = measured([causal(str(folder.model), settings.trust_remote_code), base], held_out + tasks, hardware.device)
     probes = [figures(*pair) for pair in pairs]
     metrics = {
         "verdict": verdict(probes),
         "base": model,
-        "plan": describe(course, length, micro_batch_tokens(settings, hardware)),
+        "plan": describe(data_schedule, length, micro_batch_tokens(settings, hardware)),
         "training": training,
         "probes": probes,
     }
-    folder.finish(metrics, pretraining_page(metrics, course.parts[0].name))
+    folder.finish(metrics, pretraining_page(metrics, data_schedule.parts[0].name))
     return metrics
 
 
@@ -113,47 +117,51 @@ def _prepare(
     folder.hold_to(recipe)
 
 
-def _course(
+def _data_schedule(
     sources: dict[str, tuple[Source, TableOptions]], folder: Path, length: int, settings: PretrainSettings
-) -> Course:
+) -> DataSchedule:
     parts = []
     for role, (source, _) in sources.items():
-        corpus, name = Corpus(folder / role), source_name(source)
+        corpus = Corpus(folder / role)
+        name = source_name(source)
         parts.append(Part(Path(name).absolute().name, corpus, *corpus.divided(length, settings.held_out, name)))
-    return Course(parts, settings)
+    return DataSchedule(parts, settings)
 
 
 def _train(
     folder: PretrainingFolder,
     base: Pretrained,
-    course: Course,
+    data_schedule: DataSchedule,
     length: int,
     settings: PretrainSettings,
-    team: Team,
+    processes: ProcessGroup,
     hardware: Hardware,
 ) -> dict[str, Any]:
     hardware = suited(hardware, base)
-    trainee = Trainee(base.load(), settings, length, hardware, team)
-    team.led(lambda: folder.check_room(trainee.model))
+    trainer = Trainer(base.load(), settings, length, hardware, processes)
+    processes.run_on_main(lambda: folder.check_room(trainer.model))
     try:
-        history = trainee.fit(course, folder.checkpoint)
+        history = trainer.fit(data_schedule, folder.checkpoint)
     except DivergenceError as error:
         kept = f" The last good checkpoint stays in {folder.work}." if folder.checkpoint.exists() else ""
         raise StillroomError(
             f"The loss was no longer a number at step {error.step:,}.{kept} Run again with a --learning-rate below"
             f" {learning_rate(settings):g}{', and another --out' if kept else ''}."
         ) from error
-    trained = trainee.finished()
-    team.led(lambda: folder.save_model(trained, base))
+    trained = trainer.final_model()
+    processes.run_on_main(lambda: folder.save_model(trained, base))
 
-    weights = (course.weights(step, settings.averaging) @ course.lengths(step) for step in range(len(course)))
+    weights = (
+        data_schedule.weights(step, settings.averaging) @ data_schedule.lengths(step)
+        for step in range(len(data_schedule))
+    )
     return {
-        "packing": trainee.packing,
+        "packing": trainer.packing,
         "averaging": settings.averaging,
         "lora": settings.lora,
         "learning_rate": learning_rate(settings),
-        "processes": team.size,
-        "tokens_per_second": course.spans.tokens / history.seconds,
+        "processes": processes.size,
+        "tokens_per_second": data_schedule.spans.tokens / history.seconds,
         "losses": [float(loss / weight) for loss, weight in zip(history.losses, weights, strict=True)],
         "held_out_losses": [list(check) for check in history.checks],
     }

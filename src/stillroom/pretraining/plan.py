@@ -7,15 +7,16 @@ import numpy as np
 from stillroom.core.batching import length_batches
 from stillroom.core.progress import counted
 from stillroom.pretraining.batches import packed_rows
-from stillroom.pretraining.course import Course
+from stillroom.pretraining.data_schedule import DataSchedule
 
 SAMPLED_STEPS = 50
 USUAL_BATCH = 8  # Documents, in a trainer that neither packs nor sorts.
 BAR = 40
 
 
-def describe(course: Course, length: int, micro_batch: int) -> dict[str, Any]:
-    part, lengths = course.parts[0], course.spans.lengths
+def describe(data_schedule: DataSchedule, length: int, micro_batch: int) -> dict[str, Any]:
+    part = data_schedule.parts[0]
+    lengths = data_schedule.spans.lengths
     sizes = part.corpus.sizes - 1
     edges = 2 ** np.arange(int(sizes.max() - 1).bit_length() + 1)
     counts = np.bincount(np.searchsorted(edges, sizes), minlength=len(edges))
@@ -26,12 +27,12 @@ def describe(course: Course, length: int, micro_batch: int) -> dict[str, Any]:
         "split_documents": int((sizes > length).sum()),
         "histogram": dict(zip(map(str, edges[first:]), counts[first:].tolist(), strict=True)),
         "length": length,
-        "tokens": course.spans.tokens,
-        "replay_tokens": sum(course.tokens_from[1:]),
-        "tokens_per_step": course.tokens_per_step,
-        "steps": len(course),
-        "padding": _padding(course, length, micro_batch),
-        "weights": {name: _inequality(weights, lengths) for name, weights in _weights(course).items()},
+        "tokens": data_schedule.spans.tokens,
+        "replay_tokens": sum(data_schedule.tokens_from[1:]),
+        "tokens_per_step": data_schedule.tokens_per_step,
+        "steps": len(data_schedule),
+        "padding": _padding(data_schedule, length, micro_batch),
+        "weights": {name: _inequality(weights, lengths) for name, weights in _weights(data_schedule).items()},
     }
 
 
@@ -61,10 +62,10 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
     ]
 
 
-def _padding(course: Course, length: int, micro_batch: int) -> dict[str, float]:
+def _padding(data_schedule: DataSchedule, length: int, micro_batch: int) -> dict[str, float]:
     tokens, work = 0, np.zeros(4)
-    for step in np.unique(np.linspace(0, len(course) - 1, SAMPLED_STEPS).astype(int)):
-        lengths = course.lengths(step)
+    for step in np.unique(np.linspace(0, len(data_schedule) - 1, SAMPLED_STEPS).astype(int)):
+        lengths = data_schedule.lengths(step)
         rows, _ = packed_rows(lengths, length)
         usual = np.split(lengths, range(USUAL_BATCH, len(lengths), USUAL_BATCH))
         tokens += lengths.sum()
@@ -78,12 +79,16 @@ def _padding(course: Course, length: int, micro_batch: int) -> dict[str, float]:
     return dict(zip(names, (1 - tokens / work).tolist(), strict=True))
 
 
-def _weights(course: Course) -> dict[str, np.ndarray]:
-    lengths = course.spans.lengths
+def _weights(data_schedule: DataSchedule) -> dict[str, np.ndarray]:
+    lengths = data_schedule.spans.lengths
     batch = np.arange(len(lengths)) // USUAL_BATCH
     return {
-        "--averaging token": np.concatenate([course.weights(step, "token") for step in range(len(course))]),
-        "--averaging document": np.concatenate([course.weights(step, "document") for step in range(len(course))]),
+        "--averaging token": np.concatenate(
+            [data_schedule.weights(step, "token") for step in range(len(data_schedule))]
+        ),
+        "--averaging document": np.concatenate(
+            [data_schedule.weights(step, "document") for step in range(len(data_schedule))]
+        ),
         f"the mean over each batch of {USUAL_BATCH} documents": 1 / np.bincount(batch, lengths)[batch],
     }
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from stillroom.constraints.automata.automaton import Automaton
 from stillroom.constraints.automata.fragments import MOST_EDGES, TooLarge
-from stillroom.constraints.schema.places import DEEPEST_NESTING, Place
 from stillroom.constraints.schema.reader import Limits, Reader
+from stillroom.constraints.schema.subschemas import DEEPEST_NESTING, Subschema
 from stillroom.constraints.schema.writer import Writer, punctuation
 from stillroom.core.errors import StillroomError, first_line
 from stillroom.core.progress import warn
@@ -23,7 +23,7 @@ COMFORTABLE_STATES = 150_000
 
 def documents(schema: Any, whitespace: int) -> Automaton:
     try:
-        root = Place.root(schema)
+        root = Subschema.root(schema)
         for limits in LADDER:
             if (automaton := _within(limits, root, whitespace)) is not None:
                 return automaton
@@ -32,7 +32,7 @@ def documents(schema: Any, whitespace: int) -> Automaton:
     raise TooLarge
 
 
-def _within(limits: Limits, root: Place, whitespace: int) -> Automaton | None:
+def _within(limits: Limits, root: Subschema, whitespace: int) -> Automaton | None:
     reader, most_states = Reader(limits), MOST_EDGES if limits is LADDER[-1] else COMFORTABLE_STATES
     try:
         automaton = Automaton.of(Writer(reader, punctuation(whitespace), most_states).value((root,)))

@@ -5,7 +5,7 @@ These tests are cheap rather than complete. Dropping an alternative can only nar
 
 from collections.abc import Callable
 
-from stillroom.constraints.schema.places import Rule
+from stillroom.constraints.schema.subschemas import Rule
 from stillroom.constraints.schema.values import ArrayShape, Clause, ObjectShape, Values, joined
 
 Read = Callable[[Rule], Values]

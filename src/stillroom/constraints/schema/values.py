@@ -12,14 +12,14 @@ from typing import Any
 
 from stillroom.constraints.automata.automaton import NO_TEXT, Automaton, any_text
 from stillroom.constraints.schema.numbers import any_number
-from stillroom.constraints.schema.places import Place, Rule
+from stillroom.constraints.schema.subschemas import Rule, Subschema
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Of the items from `start` on, between `least` and `most` are valid under `place`."""
+    """Of the items from `start` on, between `least` and `most` are valid under `subschema`."""
 
-    place: Place
+    subschema: Subschema
     start: int = 0
     least: int = 1
     most: int | None = None
@@ -66,7 +66,7 @@ class ObjectShape:
     """Some member with one of a witness's names obeys its rule."""
     least: int = 0
     most: int | None = None
-    least_set_at: Place | None = field(default=None, compare=False)
+    least_set_at: Subschema | None = field(default=None, compare=False)
 
     def rule_for(self, name: str) -> Rule:
         own = (rule for key, rule in self.properties if key == name)
@@ -74,7 +74,9 @@ class ObjectShape:
 
     def names(self) -> list[str]:
         """Those under "properties" in the schema's order, and then those that it only mentions."""
-        routes = [(place.route, name) for name, rule in self.properties for place in rule if not place.negated]
+        routes = [
+            (subschema.route, name) for name, rule in self.properties for subschema in rule if not subschema.negated
+        ]
         declared = [name for route, name in sorted(routes) if route != (-1,)]
         return list(dict.fromkeys([*declared, *self.required, *(name for name, _ in self.properties)]))
 

@@ -23,8 +23,8 @@ from stillroom.constraints.automata.fragments import (
 )
 from stillroom.constraints.automata.ranges import among
 from stillroom.constraints.automata.spelling import in_json, json_word
-from stillroom.constraints.schema.places import Rule, likeness
 from stillroom.constraints.schema.reader import Reader
+from stillroom.constraints.schema.subschemas import Rule, likeness
 from stillroom.constraints.schema.values import ArrayShape, Clause, ObjectShape, Tally, Values, all_values, joined
 
 
@@ -174,8 +174,8 @@ def _ways(tally: Tally, index: int, count: int) -> list[tuple[Rule, int]]:
     """What the item at `index` may be, and the tally's count after it."""
     if index < tally.start or (tally.most is None and count >= tally.least):
         return [((), count)]
-    passed: list[tuple[Rule, int]] = [(() if tally.most is None else (~tally.place,), count)]
-    return passed + [((tally.place,), count + 1)] * (count != tally.most)
+    passed: list[tuple[Rule, int]] = [(() if tally.most is None else (~tally.subschema,), count)]
+    return passed + [((tally.subschema,), count + 1)] * (count != tally.most)
 
 
 def _witnessed(shape: ObjectShape, last: Clause | None) -> Iterator[tuple[ObjectShape, Clause | None]]:

@@ -28,11 +28,11 @@ KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or fals
 
 
 @dataclass(frozen=True)
-class Place:
+class Subschema:
     route: tuple[int, ...]
-    """How it was reached from the root. That tells places apart, and sorts them in the schema's order."""
+    """How it was reached from the root. That tells subschemas apart, and sorts them in the schema's order."""
     negated: bool
-    """Whether it stands for the values that the subschema refuses."""
+    """Whether it stands for the values that `schema` refuses."""
     schema: Any = field(compare=False)
     path: str = field(default="#", compare=False)
     draft: int = field(default=NEWEST, compare=False)
@@ -41,7 +41,7 @@ class Place:
     """The targets of the references that led here."""
 
     @classmethod
-    def root(cls, schema: Any) -> "Place":
+    def root(cls, schema: Any) -> "Subschema":
         root = cls((), False, schema)._entered()
         resource = SPECIFICATIONS[root.draft].create_resource(schema)
         return replace(root, resolver=referencing.Registry().resolver_with_root(resource))
@@ -51,10 +51,10 @@ class Place:
         """How many of the references on the way led back to a target already entered."""
         return len(self.followed) - len(set(self.followed))
 
-    def __invert__(self) -> "Place":
+    def __invert__(self) -> "Subschema":
         return replace(self, negated=not self.negated)
 
-    def child(self, *keys: str | int) -> "Place":
+    def child(self, *keys: str | int) -> "Subschema":
         """The subschema under these keys, not negated."""
         schema, route, path = self.schema, self.route, self.path
         for key in keys:
@@ -62,17 +62,17 @@ class Place:
             schema, path = schema[key], f"{path}/{key}"
         return replace(self, route=route, negated=False, schema=schema, path=path)._entered()
 
-    def children(self, keyword: str) -> list["Place"]:
+    def children(self, keyword: str) -> list["Subschema"]:
         return [self.child(keyword, index) for index in range(len(self.get(keyword, list)))]
 
-    def named_children(self, keyword: str) -> dict[str, "Place"]:
+    def named_children(self, keyword: str) -> dict[str, "Subschema"]:
         return {name: self.child(keyword, name) for name in self.get(keyword, dict)}
 
-    def standing_for(self, schema: Any, *marks: int) -> "Place":
+    def standing_for(self, schema: Any, *marks: int) -> "Subschema":
         """A schema of the reader's own making, which says the same as some part of this one."""
         return replace(self, route=(*self.route, len(self.schema), *marks), schema=schema, draft=NEWEST)._entered()
 
-    def referent(self) -> "Place":
+    def referent(self) -> "Subschema":
         reference = self.get("$ref", str)
         try:
             found = self.resolver.lookup(reference)
@@ -121,7 +121,7 @@ class Place:
     def _mistyped(self, keyword: str, wanted: str) -> StillroomError:
         return self.error(keyword, f"is {json.dumps(self.schema[keyword])[:60]}. Make it {wanted}")
 
-    def _entered(self, rebased: bool = False) -> "Place":
+    def _entered(self, rebased: bool = False) -> "Subschema":
         if len(self.route) > 2 * DEEPEST_NESTING:
             if self.reentries:
                 raise TooLarge
@@ -132,24 +132,26 @@ class Place:
             found = json.dumps(self.schema)[:60]
             raise StillroomError(f'The schema has {found} at {self.path}. Put a schema there, such as {{"type": …}}.')
 
-        place = self
+        subschema = self
         if declared := self.get("$schema", str):
-            place = replace(self, draft=next((DRAFT_NAMES[name] for name in DRAFT_NAMES if name in declared), NEWEST))
-            if place.draft not in SPECIFICATIONS:
+            subschema = replace(
+                self, draft=next((DRAFT_NAMES[name] for name in DRAFT_NAMES if name in declared), NEWEST)
+            )
+            if subschema.draft not in SPECIFICATIONS:
                 raise self.error("$schema", "names draft 3. Rewrite the schema for draft 4 or later")
-        if self.get("id" if place.draft == 4 else "$id", str) and self.resolver and not rebased:
-            resource = SPECIFICATIONS[place.draft].create_resource(self.schema)
+        if self.get("id" if subschema.draft == 4 else "$id", str) and self.resolver and not rebased:
+            resource = SPECIFICATIONS[subschema.draft].create_resource(self.schema)
             try:
-                place = replace(place, resolver=self.resolver.in_subresource(resource))
+                subschema = replace(subschema, resolver=self.resolver.in_subresource(resource))
             except ValueError as error:
                 raise self.error("$id", f"cannot be joined to the one above it: {error}. Make each a URI") from None
-        return place
+        return subschema
 
 
-Rule = tuple[Place, ...]
-"""What all of these places allow. The empty rule allows anything."""
+Rule = tuple[Subschema, ...]
+"""What all of these subschemas allow. The empty rule allows anything."""
 
-NEVER: Rule = (Place((-1,), False, False),)
+NEVER: Rule = (Subschema((-1,), False, False),)
 
 
 def is_double(number: int | float) -> bool:
@@ -162,5 +164,5 @@ def likeness(rule: Rule) -> Hashable:
     """
     if len(rule) != 1:
         return rule
-    (place,) = rule
-    return id(place.schema), place.negated, place.draft, frozenset(place.followed), place.reentries
+    (subschema,) = rule
+    return id(subschema.schema), subschema.negated, subschema.draft, frozenset(subschema.followed), subschema.reentries

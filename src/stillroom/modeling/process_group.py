@@ -12,29 +12,29 @@ import torch
 from stillroom.core.errors import StillroomError
 from stillroom.modeling.devices import Hardware, choose_hardware
 
-PATIENCE = timedelta(days=1)  # The others wait while the leader tokenises a corpus.
+TIMEOUT = timedelta(days=1)  # The others wait while the main process tokenises a corpus.
 
 
-class Team:
+class ProcessGroup:
     def __init__(self, accelerator: Any = None) -> None:
         self.accelerator = accelerator
         self.rank: int = accelerator.process_index if accelerator else 0
         self.size: int = accelerator.num_processes if accelerator else 1
-        self.leads = self.rank == 0
+        self.is_main = self.rank == 0
 
     def mean(self, value: float) -> float:
         if not self.accelerator:
             return value
         return self.accelerator.reduce(torch.tensor(value, device=self.accelerator.device), "sum").item() / self.size
 
-    def led(self, job: Callable[[], object]) -> None:
-        """The leader does the job while the others wait. If it is refused, all stop with the same message."""
+    def run_on_main(self, job: Callable[[], object]) -> None:
+        """The main process runs the job while the others wait. If it is refused, all stop with the same message."""
         if not self.accelerator:
             job()
             return
         refusal: list[str | None] = [None]
         try:
-            if self.leads:
+            if self.is_main:
                 job()
         except StillroomError as error:
             refusal = [str(error)]
@@ -42,7 +42,7 @@ class Team:
         if refusal[0]:
             raise StillroomError(refusal[0])
 
-    def share(self, module: torch.nn.Module, shards: Sequence[torch.nn.Module] | None) -> torch.nn.Module:
+    def wrap(self, module: torch.nn.Module, shards: Sequence[torch.nn.Module] | None) -> torch.nn.Module:
         """Replicate the module (DDP) or, given the parts to gather one at a time, shard it (FSDP)."""
         if shards is None:
             return self.accelerator.prepare(module) if self.accelerator else module
@@ -54,39 +54,39 @@ class Team:
             fully_shard(part, mesh=mesh, reshard_after_forward=True)
         return module
 
-    def accumulating(self, shared: torch.nn.Module, last: bool) -> AbstractContextManager[object]:
-        """Replicas exchange gradients only after a step's last micro-batch. Shards have no room to wait."""
+    def accumulating(self, wrapped: torch.nn.Module, last: bool) -> AbstractContextManager[object]:
+        """Replicas exchange gradients only after a step's last micro-batch. Sharded models lack the memory for that."""
         return (
-            shared.no_sync()
-            if not last and isinstance(shared, torch.nn.parallel.DistributedDataParallel)
+            wrapped.no_sync()
+            if not last and isinstance(wrapped, torch.nn.parallel.DistributedDataParallel)
             else nullcontext()
         )
 
-    def gathered(self, model: Any) -> Any:
-        """The model with whole weights in the leader, on the CPU, if they were sharded."""
+    def gather_model(self, model: Any) -> Any:
+        """Give the model with any sharded weights gathered on the CPU of the main process."""
         copies = {}
         for module in model.modules():
             for name, weight in list(module.named_parameters(recurse=False)):
                 if is_sharded(weight):
                     if weight not in copies:  # Tied weights stay tied.
-                        copies[weight] = torch.nn.Parameter(self.whole(weight), weight.requires_grad)
+                        copies[weight] = torch.nn.Parameter(self.gather(weight), weight.requires_grad)
                     setattr(module, name, copies[weight])
         return model
 
-    def whole(self, tensor: Any) -> torch.Tensor:
-        """Every process must ask for a sharded tensor. Only the leader keeps it."""
+    def gather(self, tensor: Any) -> torch.Tensor:
+        """Every process must ask for a sharded tensor. Only the main process keeps it."""
         if not is_sharded(tensor):
             return tensor.detach()
         gathered = tensor.detach().full_tensor()
-        return gathered.cpu() if self.leads else torch.empty(0)
+        return gathered.cpu() if self.is_main else torch.empty(0)
 
 
 def is_sharded(tensor: object) -> bool:
     return hasattr(tensor, "full_tensor")
 
 
-def like(weight: Any, whole: torch.Tensor) -> torch.Tensor:
-    """This process's share of a whole tensor, if the weight that it belongs to is sharded."""
+def sharded_like(weight: Any, whole: torch.Tensor) -> torch.Tensor:
+    """Give this process's shard of a whole tensor, if the weight that it belongs to is sharded."""
     if not is_sharded(weight) or not whole.ndim:
         return whole
     from torch.distributed.tensor import distribute_tensor
@@ -95,26 +95,26 @@ def like(weight: Any, whole: torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def assembled(device: str, shard: bool) -> Iterator[tuple[Team, Hardware]]:
+def join_process_group(device: str, shard: bool) -> Iterator[tuple[ProcessGroup, Hardware]]:
     hardware = choose_hardware(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         if shard:
             raise StillroomError(
                 "--shard spreads a model over several processes. Start them with torchrun, or drop it."
             )
-        yield Team(), hardware
+        yield ProcessGroup(), hardware
         return
 
     from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
     options = [
         DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=True),
-        InitProcessGroupKwargs(backend="gloo" if hardware.is_cpu else "nccl", timeout=PATIENCE),
+        InitProcessGroupKwargs(backend="gloo" if hardware.is_cpu else "nccl", timeout=TIMEOUT),
     ]
-    team = Team(Accelerator(cpu=hardware.is_cpu, mixed_precision="no", kwargs_handlers=options))
-    if not team.leads:
+    processes = ProcessGroup(Accelerator(cpu=hardware.is_cpu, mixed_precision="no", kwargs_handlers=options))
+    if not processes.is_main:
         logging.getLogger("stillroom").setLevel(logging.ERROR)
     try:
-        yield team, Hardware(team.accelerator.device, hardware.dtype)
+        yield processes, Hardware(processes.accelerator.device, hardware.dtype)
     finally:
-        team.accelerator.end_training()
+        processes.accelerator.end_training()

@@ -10,7 +10,9 @@ from stillroom.pretraining.batches import Piece
 from stillroom.pretraining.corpus import Corpus, Spans
 from stillroom.pretraining.settings import Averaging, PretrainSettings
 
-USUAL_STEPS, FEWEST_TOKENS, MOST_TOKENS = 200, 1 << 10, 1 << 18
+USUAL_STEPS = 200
+FEWEST_TOKENS = 1 << 10
+MOST_TOKENS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Part:
     held_out: Spans
 
 
-class Course:
+class DataSchedule:
     """One shuffled stream of spans, cut into steps wherever it passes a multiple of `tokens_per_step`.
 
     No span is cut, so a step's own count varies a little. The divisor of its loss does not.
@@ -39,7 +41,8 @@ class Course:
         progress = np.concatenate([(spans.lengths.cumsum() - spans.lengths / 2) / spans.tokens for spans in drawn])
         order = np.argsort(progress, kind="stable")
 
-        self.parts, self.tokens_from = parts, [spans.tokens for spans in drawn]
+        self.parts = parts
+        self.tokens_from = [spans.tokens for spans in drawn]
         self.sources = np.repeat(np.arange(len(drawn), dtype=np.int8), list(map(len, drawn)))[order]
         self.spans = Spans(*np.hstack([[spans.starts, spans.lengths] for spans in drawn])[:, order])
 
@@ -60,7 +63,8 @@ class Course:
         return np.full(len(lengths), 1 / self.tokens_per_step) if averaging == "token" else 1 / (lengths * len(lengths))
 
     def pieces(self, step: int, averaging: Averaging) -> list[Piece]:
-        indices, weights = range(self.bounds[step], self.bounds[step + 1]), self.weights(step, averaging)
+        indices = range(self.bounds[step], self.bounds[step + 1])
+        weights = self.weights(step, averaging)
         tokens = (self.parts[self.sources[at]].corpus.read(self.spans[at : at + 1])[0] for at in indices)
         return [Piece(row, weight) for row, weight in zip(tokens, weights, strict=True)]
 
