@@ -114,9 +114,9 @@ class RefusingTeacher:
         ]
 
 
-def run(table, model, teacher, ledger=None, **settings):
+def run(table, model, teacher, ledger=None, votes=()):
     """Do what `distill` does, without training."""
-    development, audit = split(read_rows(table, DistillSettings(labels=LABELS, text_column=("text",), **settings)))
+    development, audit = split(read_rows(table, DistillSettings(labels=LABELS, text_column=("text",), votes=votes)))
     if audit is None:
         development, audit = split_for_agreement(development, teacher.max_rows)
     teaching, opinions = teacher.answer(development, audit.rows.without_labels())
@@ -175,7 +175,7 @@ def votes_on_easy_rows(world, random):
     rows = world.draw(1500, random)
     voted = ~pl.col("hard")
     table = rows.select("text", votes_no=voted * (1 - pl.col("truth")), votes_yes=voted * pl.col("truth"))
-    return run(table, SimulatedModel(rows, random), VotesTeacher(), teacher="votes").policies.values()
+    return run(table, SimulatedModel(rows, random), VotesTeacher(), votes=("votes_*",)).policies.values()
 
 
 def labels_on_easy_rows(world, random):
@@ -207,9 +207,16 @@ CASES = {
 }
 
 
+# These break the assumption of a random sample in a way that no check can be sure to see.
+UNCOVERED = {
+    "votes on the easy rows, with a faint sign": (votes_on_easy_rows, replace(HALF_HARD, hard_doubt=1.25)),
+    "votes on the easy rows, with no sign": (votes_on_easy_rows, replace(HALF_HARD, hard_doubt=1)),
+}
+
+
 def simulate(case, runs, seed=0):
     """Give the number of runs that issued a certificate, and the number that issued a false one."""
-    scenario, world = CASES[case]
+    scenario, world = (CASES | UNCOVERED)[case]
     outcomes = [list(scenario(world, np.random.default_rng([seed, number]))) for number in range(runs)]
     certified = sum(any(policy.certificate.certified for policy in policies) for policies in outcomes)
     return certified, sum(any(map(world.is_false, policies)) for policies in outcomes)
@@ -218,7 +225,7 @@ def simulate(case, runs, seed=0):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help="; ".join(CASES))
+    parser.add_argument("cases", nargs="*", default=list(CASES | UNCOVERED), help="; ".join(CASES | UNCOVERED))
     arguments = parser.parse_args()
     logging.getLogger("stillroom").setLevel(logging.ERROR)
 

@@ -56,7 +56,7 @@ def test_votes_set_the_target_where_there_are_any_and_the_label_elsewhere():
     given = table(votes_no=[3, 0, 0], votes_yes=[1, 2, 0], label=["no", "yes", "no"])
     rows = read_rows(given, DistillSettings(teacher="votes"))
     answers = VotesTeacher().answer(rows, rows)[0].answers
-    targets = Supervision.of(rows, answers).targets(rows.positions.argsort()[:3])
+    targets = Supervision(rows, answers.without_refusals(), roles=None).targets(rows.positions.argsort()[:3])
 
     np.testing.assert_allclose(targets.mean, [[0.75, 0.25], [0, 1], [1, 0]])
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from scipy.stats import binom, binomtest
+from audits import LABELS, calibrated, candidate, draw, one_look, sure
+from scipy.stats import betabinom, binom, binomtest
 
 from stillroom.trust.bounds import allowed_errors
 from stillroom.trust.certificate import Claim
@@ -9,40 +10,6 @@ from stillroom.trust.estimate import Estimate
 from stillroom.trust.evidence import Evidence
 from stillroom.trust.ledger import Ledger
 from stillroom.trust.rule import Rule
-
-LABELS = Sampling(against="labels")
-
-
-def draw(error_of, rows, random):
-    confidence = 1 - 0.5 * random.beta(0.5, 2.0, rows)
-    return Evidence(confidence, random.random(rows), (random.random(rows) < error_of(confidence)).astype(float))
-
-
-def candidate(error_of, rows, random):
-    return Candidate(draw(error_of, 200, random), draw(error_of, rows, random))
-
-
-def calibrated(confidence):
-    return 1 - confidence
-
-
-def just_over(confidence):
-    return 0.0501
-
-
-def sure(rows, errors=0):
-    """Every rule answers all of these rows."""
-    return Evidence(np.ones(rows), np.zeros(rows), 1.0 * (np.arange(rows) < errors))
-
-
-def one_look(audit, sampling=LABELS, ledger=None, **limits):
-    limits = {"max_error": 0.05, "confidence": 0.9} | limits
-    return certify({"only": Candidate(sure(100), audit)}, sampling, ledger or Ledger(), **limits)
-
-
-def assert_seldom(count, trials):
-    """A chance of a tenth gives a larger count under one seed in 1,000."""
-    assert count <= binom.isf(1e-3, trials, 0.1)
 
 
 @pytest.mark.parametrize(("rows", "errors"), [(44, -1), (45, 0), (76, 0), (77, 1), (104, 1), (105, 2), (0, -1)])
@@ -92,61 +59,8 @@ def test_the_sequence_does_not_depend_on_the_audit_rows():
     assert most_lenient_passing(tested, 0.05, 0.1) in Estimate.of(tested.tuning).rules
 
 
-def test_a_flat_error_just_over_the_limit_is_seldom_certified():
-    random = np.random.default_rng(1)
-    passed = [most_lenient_passing(candidate(just_over, 1000, random), 0.05, 0.1) for _ in range(200)]
-
-    assert_seldom(sum(rule is not None for rule in passed), 200)
-
-
-@pytest.mark.parametrize("error_of", [calibrated, lambda c: 2 * (1 - c)], ids=["calibrated", "overconfident"])
-def test_the_populations_error_seldom_exceeds_the_certificate(error_of):
-    random = np.random.default_rng(1)
-    population = draw(error_of, 100_000, random)
-    passed = [most_lenient_passing(candidate(error_of, 400, random), 0.05, 0.1) for _ in range(80)]
-    tallies = [population.tally(rule) for rule in passed if rule]
-
-    assert len(tallies) > 40
-    assert_seldom(sum(errors > 0.05 * answered for answered, errors in tallies), 80)
-
-
-def test_several_policies_are_seldom_certified_falsely_all_together():
-    random = np.random.default_rng(2)
-    false = 0
-    for _ in range(40):
-        candidates = {
-            str(budget): Candidate(sure(20), sure(2000, random.binomial(2000, 0.0501))) for budget in range(12)
-        }
-        certificates = certify(candidates, LABELS, Ledger(), 0.05, 0.9).certificates
-        false += any(certificate.certified for certificate in certificates.values())
-
-    assert_seldom(false, 40)
-
-
-def test_a_long_loop_of_independent_looks_is_seldom_certified_falsely():
-    random = np.random.default_rng(3)
-    false = 0
-    for _ in range(40):
-        looks = [one_look(sure(10))]
-        for rows in range(2000, 2012):
-            looks.append(one_look(sure(rows, random.binomial(rows, 0.0501)), ledger=looks[-1].ledger))
-        false += any(look.certificates["only"].certified for look in looks)
-
-    assert_seldom(false, 40)
-
-
-def test_it_answers_most_of_what_an_oracle_would():
-    random = np.random.default_rng(1)
-    population = draw(calibrated, 100_000, random)
-    tallies = [population.tally(Rule(level)) for level in np.linspace(0.5, 0.99, 100)]
-    oracle = max(answered for answered, errors in tallies if errors <= 0.05 * answered)
-    passed = [most_lenient_passing(candidate(calibrated, 1000, random), 0.05, 0.1) for _ in range(30)]
-
-    assert np.mean([population.tally(rule)[0] if rule else 0 for rule in passed]) > 0.8 * oracle
-
-
 @pytest.mark.parametrize(
-    ("rows", "errors", "certified"), [(54, 0, False), (55, 0, True), (89, 1, False), (90, 1, True)]
+    ("rows", "errors", "certified"), [(54, 0, False), (55, 0, True), (88, 1, False), (89, 1, True)]
 )
 def test_the_rows_that_a_first_look_takes(rows, errors, certified):
     assert one_look(sure(rows, errors)).certificates["only"].certified == certified
@@ -174,7 +88,7 @@ def test_a_certificate_states_what_was_tested_and_found():
 
 
 @pytest.mark.parametrize(
-    ("rows", "representative", "certified"), [(89, False, True), (88, False, False), (55, True, True)]
+    ("rows", "representative", "certified"), [(88, False, True), (87, False, False), (55, True, True)]
 )
 def test_rows_passed_over_count_as_errors_only_beside_a_sample_that_is_not_random(rows, representative, certified):
     sampling = Sampling(against="labels", representative=representative, passed_over=1)
@@ -212,20 +126,14 @@ def test_a_look_is_spent_whenever_it_could_have_passed(rows, errors, looks):
     assert len(one_look(sure(rows, errors)).ledger.looks) == looks
 
 
-def test_too_few_rows_give_a_sensible_threshold_uncertified_and_a_number_that_would_do():
-    random = np.random.default_rng(1)
-    tested = certify(
-        {"only": Candidate(draw(calibrated, 1000, random), draw(calibrated, 30, random))}, LABELS, Ledger(), 0.05, 0.9
-    )
-    answered, errors = draw(calibrated, 100_000, random).tally(tested.rules["only"])
-    needed = Estimate.of(draw(calibrated, 2000, random)).rows_needed(0.05, 0.1)
+@pytest.mark.parametrize("rows", [10, 300])
+def test_the_power_is_the_beta_binomial_chance_of_passing(rows):
+    estimate = Estimate.of(draw(calibrated, 200, np.random.default_rng(0)))
+    counts = binom.ppf(np.c_[[0.1, 0.3, 0.5, 0.7, 0.9]], rows, estimate.coverage)
+    right = estimate.answered - estimate.errors
+    expected = betabinom.cdf(allowed_errors(counts, 0.05, 0.1), counts, estimate.errors, right).mean(0)
 
-    assert not tested.certificates["only"].certified
-    assert 0.02 < errors / answered < 0.08
-    assert 45 < needed < 500
-    assert (
-        np.mean([bool(most_lenient_passing(candidate(calibrated, needed, random), 0.05, 0.1)) for _ in range(60)]) > 0.4
-    )
+    np.testing.assert_allclose(estimate.power(rows, 0.05, 0.1), expected, atol=1e-12)
 
 
 def test_no_number_of_rows_would_certify_a_poor_model():

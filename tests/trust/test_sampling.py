@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 
-from stillroom.trust.sampling import FEWEST_COMPARED, Features, outputs_alike, texts_alike
+from stillroom.trust.sampling import FEWEST_COMPARED, Features, clustered, outputs_alike, texts_alike
 
 WORDS = [f"w{number:03}" for number in range(300)]
 
 
-def outputs(rows, random, confidence=0.0, novelty=0.0, shares=(0.5, 0.5)):
-    return Features(random.random(rows) + confidence, random.random(rows) + novelty, random.choice(2, rows, p=shares))
+def outputs(rows, random, confidence=0.0, novelty=0.0, shares=(0.5, 0.5), position=0.0):
+    return Features(
+        random.random(rows) + confidence,
+        random.random(rows) + novelty,
+        random.choice(2, rows, p=shares),
+        random.random(rows) + position,
+    )
 
 
 def texts(rows, random, words=WORDS, length=8):
@@ -37,6 +42,20 @@ def test_a_difference_in_words_or_in_length_is_found(change):
     assert not texts_alike(texts(300, random), texts(400, random, **change))
 
 
+@pytest.mark.parametrize(
+    ("shift", "position", "alike"), [(0.08, 0, True), (0.08, 1, False), (-0.08, 1, True), (0.12, 0, False)]
+)
+def test_a_slightly_easier_sample_is_refused_sooner_at_the_top_of_the_table(shift, position, alike):
+    def evenly(rows, shift, position):
+        spread = np.linspace(0, 1, rows)
+        return Features(spread + shift, spread, np.arange(rows) % 2, spread - position)
+
+    sample, others = evenly(135, shift, position), evenly(400, 0, 0)
+
+    assert outputs_alike(sample, others) == alike
+    assert clustered(sample, others) == bool(position)
+
+
 def test_a_mark_that_only_some_rows_have_is_found():
     random = np.random.default_rng(0)
     plain, marked = ([f"{text} {mark}" for text in texts(100, random)] for mark in ".?")
@@ -55,4 +74,5 @@ def test_too_few_rows_on_either_side_show_no_difference(rows, alike):
     short, long = texts(rows, random), texts(400, random, length=30)
 
     assert [outputs_alike(few, many), outputs_alike(many, few)] == [alike, alike]
+    assert clustered(few._replace(positions=few.positions + 1), many) != alike
     assert [texts_alike(short, long), texts_alike(long, short)] == [alike, alike]

@@ -17,7 +17,7 @@ from stillroom.cli.predict import predict
 from stillroom.cli.pretrain import pretrain
 from stillroom.cli.probe import probe
 from stillroom.cli.serve import serve
-from stillroom.cli.shared import read_config, refuse_fractions
+from stillroom.cli.shared import read_config
 from stillroom.cli.train_diffusion import train_diffusion
 from stillroom.core.errors import StillroomError
 from stillroom.core.extras import installed
@@ -29,7 +29,7 @@ app = App(
     default_parameter=Parameter(
         negative=(), show_default=lambda value: str(value) if value not in (None, ()) and value is not False else None
     ),
-    config=(read_config, refuse_fractions),
+    config=read_config,
     help_format="plaintext",
     result_action="return_value",
 )

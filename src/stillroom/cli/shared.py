@@ -5,9 +5,7 @@ import os
 import sys
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import reduce
-from operator import getitem
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +14,6 @@ from cyclopts.config import Dict
 
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.progress import notice
-from stillroom.core.validation import DEVICE, NUMBERED
 
 Table = Annotated[
     str,
@@ -41,28 +38,6 @@ def read_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollecti
         cause = getattr(error, "strerror", error)
         raise StillroomError(f"Cannot read {path}: {cause}. Give --config a TOML file in UTF-8.") from error
     Dict(values, use_commands_as_keys=False, source=str(path))(app, commands, arguments)
-
-    # cyclopts turns every value into text, which would let any value pass for a string.
-    for argument in arguments:
-        if argument.hint not in (str, str | None) or argument.field_info.name in {*NUMBERED, DEVICE}:
-            continue
-        for token in argument.tokens:
-            if token.source == str(path) and token.keyword:
-                keys = token.keyword[1:-1].split("][")
-                if not isinstance(reduce(getitem, keys, values), str):
-                    raise StillroomError(f"The setting {'.'.join(keys)} in {path} is not a string. Put it in quotes.")
-
-
-def refuse_fractions(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
-    """Refuse a fraction where a whole number is expected, which cyclopts would round."""
-    for argument in arguments:
-        if argument.hint not in (int, int | None):
-            continue
-        for token in argument.tokens:
-            with suppress(ValueError):  # cyclopts has its own message for what is not a number.
-                if not float(token.value).is_integer():
-                    name = argument.name.removeprefix("--")
-                    raise StillroomError(f"The setting {name} is {token.value}. Give a whole number.")
 
 
 def refuse_replacing(table: str, out: Path | None) -> None:

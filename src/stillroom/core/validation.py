@@ -107,7 +107,7 @@ def _converted(name: str, kind: Any, value: Any) -> Any:
         return tuple(_converted(name, get_args(kind)[0], item) for item in items)
 
     value = _builtin(value)
-    if kind is bool and type(value) is int and value in (0, 1):
+    if kind is bool and (value is None or (type(value) is int and value in (0, 1))):
         return bool(value)
     if kind is Path and isinstance(value, str | os.PathLike):
         return Path(value)

@@ -16,7 +16,7 @@ from stillroom.trust.certification import Candidate, Sampling
 from stillroom.trust.conformal import candidate_threshold
 from stillroom.trust.evidence import Evidence
 from stillroom.trust.ledger import Ledger
-from stillroom.trust.sampling import Features, outputs_alike, texts_alike
+from stillroom.trust.sampling import Features, clustered, outputs_alike, texts_alike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,8 @@ class Audited:
     look: int
     risk: float
     """The risk at which each policy was tested."""
+    clustered: bool
+    """Whether the rows with labels or votes lie in one part of the table."""
     passes: dict[str, Pass]
     """Each policy's pass over the audit rows."""
     truth: np.ndarray
@@ -54,10 +56,11 @@ def certify(
         name: Candidate(_tuning_evidence(task, tuning, name), _evidence(task, each.outputs, truth))
         for name, each in passes.items()
     }
+    sample, others = _compared(model, tuning, audit, passes)
     sampling = Sampling(
         against=audit.against,
         refused=int((~known).sum()),
-        representative=_representative(task, audit, passes[model.default_route].outputs, tuning, model.default_route),
+        representative=outputs_alike(sample, others) and texts_alike(audit.eligible_texts, audit.other_texts),
         passed_over=audit.passed_over,
     )
     tested = certification.certify(candidates, sampling, ledger, float(max_error), float(confidence))
@@ -77,6 +80,7 @@ def certify(
         ledger=tested.ledger,
         look=tested.look,
         risk=tested.risk,
+        clustered=clustered(sample, others),
         passes=passes,
         truth=truth,
         evidence=whole.tuning + whole.audit,
@@ -108,12 +112,15 @@ def _tuning_evidence(task: Task, tuning: Tuning, route: str) -> Evidence:
     return Evidence(evidence.confidence, evidence.novelty, np.where(tuning.truth == NO_LABEL, np.nan, evidence.loss))
 
 
-def _representative(task: Task, audit: Audit, outputs: Outputs, tuning: Tuning, route: str) -> bool:
-    """Compare the audit rows with the rows that lack labels or votes, and so could not have been drawn."""
-    lacking = ~eligible(tuning.rows, audit.against)
-    others = {name: values[lacking] for name, values in tuning.outputs[route].items()}
-
-    def features(each: Outputs) -> Features:
-        return Features(task.confidence(each["probabilities"]), each["novelty"], task.decide(each["probabilities"]))
-
-    return outputs_alike(features(outputs), features(others)) and texts_alike(audit.eligible_texts, audit.other_texts)
+def _compared(model: StagedModel, tuning: Tuning, audit: Audit, passes: dict[str, Pass]) -> tuple[Features, Features]:
+    """Give the features of the unseen rows that have labels or votes, and of those that lack them."""
+    outputs = (passes[model.default_route].outputs, tuning.outputs[model.default_route])
+    probabilities = np.concatenate([each["probabilities"] for each in outputs])
+    columns = (
+        model.task.confidence(probabilities),
+        np.concatenate([each["novelty"] for each in outputs]),
+        model.task.decide(probabilities),
+        np.r_[audit.rows.positions, tuning.rows.positions],
+    )
+    in_sample = np.r_[np.ones(len(audit.rows), bool), eligible(tuning.rows, audit.against)]
+    return Features(*(column[in_sample] for column in columns)), Features(*(column[~in_sample] for column in columns))

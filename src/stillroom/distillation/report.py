@@ -82,7 +82,7 @@ def build_report(steps: Steps) -> Report:
     history = steps.trained.history
     candidates = candidate_mask(whole.outputs["probabilities"], policy.candidate_threshold)
     metrics = {
-        "verdict": _verdict(policy, classes, teaching),
+        "verdict": _verdict(policy, classes, teaching, audited.clustered),
         "certificate": policy.certificate.summary(),
         "look": {"number": audited.look, "tested_at": 1 - audited.risk},
         "rule": asdict(policy.rule),
@@ -110,11 +110,11 @@ def build_report(steps: Steps) -> Report:
     )
 
 
-def _verdict(policy: Policy, classes: dict[str, Figures], teaching: Teaching) -> list[str]:
+def _verdict(policy: Policy, classes: dict[str, Figures], teaching: Teaching, clustered: bool) -> list[str]:
     certificate = policy.certificate
     verdict = [promise(certificate)]
     if certificate.certified:
-        verdict.append(conditions(certificate, from_votes=teaching.answers.replace_labels))
+        verdict.append(conditions(certificate, from_votes=teaching.answers.replace_labels, clustered=clustered))
     verdict += refusals(certificate)
     verdict += naming("Do not rely on it for", weak_spots(classes, certificate.max_error))
 

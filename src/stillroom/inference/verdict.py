@@ -30,16 +30,17 @@ def promise(certificate: Certificate) -> str:
     )
 
 
-def conditions(certificate: Certificate, from_votes: bool) -> str:
-    """Give the sentence that follows the headline of a certified model."""
+def conditions(certificate: Certificate, from_votes: bool, clustered: bool) -> str:
+    """Give what follows the headline of a certified model."""
     holds = f"holds with {percent(certificate.confidence)} confidence"
+    sample = "are a random sample and new rows resemble them."
+    if clustered:
+        sample += " They stand together in the table, so they are a random sample only if its order is random."
+
     if certificate.against == "labels":
-        return f"That {holds}, if the labelled rows are a random sample and new rows resemble them."
+        return f"That {holds}, if the labelled rows {sample}"
     if from_votes:
-        return (
-            f"That is agreement with the most voted label. It {holds}, if the rows with votes are a random sample and"
-            " new rows resemble them."
-        )
+        return f"That is agreement with the most voted label. It {holds}, if the rows with votes {sample}"
     return (
         f"That is agreement with the teacher, not accuracy. It {holds} if new rows resemble the table's, and says"
         " nothing of how often the teacher is wrong."

@@ -8,6 +8,8 @@ the sequence, a rule whose true error exceeds the limit is then passed with a pr
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from stillroom.core.hashing import fingerprint
 from stillroom.trust.bounds import allowed_errors
 from stillroom.trust.certificate import Against, Certificate, Claim
@@ -35,7 +37,6 @@ class Sampling:
     passed_over: int = 0
     """How many more rows the same draw would have taken, had they not lacked a label or votes."""
 
-    @property
     def presumed_errors(self) -> int:
         """Where the rows without labels are unlike the others, nothing is known of them, so the worst is assumed."""
         return 0 if self.representative else self.passed_over
@@ -69,7 +70,7 @@ def certify(
     rules = {}
     certificates = {}
     for name, candidate in candidates.items():
-        passed = most_lenient_passing(candidate, max_error, risk, sampling.presumed_errors)
+        passed = most_lenient_passing(candidate, max_error, risk, sampling.presumed_errors())
         # Where nothing is promised, every row may help with the guess.
         rules[name] = passed or Estimate.of(candidate.tuning + candidate.audit).best_guess(max_error)
         answered, errors = candidate.audit.tally(rules[name])
@@ -97,10 +98,12 @@ def certify(
 
 def most_lenient_passing(candidate: Candidate, max_error: float, risk: float, presumed_errors: int = 0) -> Rule | None:
     """Test the fixed sequence. Each of the `presumed_errors` is one more row that every rule answers wrongly."""
+    rules = Estimate.of(candidate.tuning).sequence(len(candidate.audit), max_error, risk)
+    answered, errors = np.array([candidate.audit.tally(rule) for rule in rules]).T + presumed_errors
+
     passed = None
-    for rule in Estimate.of(candidate.tuning).sequence(len(candidate.audit), max_error, risk):
-        answered, errors = candidate.audit.tally(rule)
-        if errors + presumed_errors > allowed_errors(answered + presumed_errors, max_error, risk):
+    for rule, fails in zip(rules, errors > allowed_errors(answered, max_error, risk), strict=True):
+        if fails:
             break
         passed = rule
     return passed

@@ -44,7 +44,9 @@ class Estimate:
         # A rule may answer fewer rows than expected, which matters most where it has only just enough.
         counts = binom.ppf(COVERAGE_QUANTILES[:, None], rows, self.coverage).astype(int)
         allowed = allowed_errors(counts, max_error, risk)
-        return betabinom.cdf(allowed, counts, self.errors, self.answered - self.errors).mean(0)
+        errors = np.arange(allowed.max() + 1)[:, None, None]  # SciPy's own `cdf` would loop over the rules in Python.
+        chances = betabinom.pmf(errors, counts, self.errors, self.answered - self.errors)
+        return (chances * (errors <= allowed)).sum(0).mean(0)
 
     def sequence(self, rows: int, max_error: float, risk: float) -> list[Rule]:
         """Give the rules to test on `rows` audit rows, in order, from the one that is likeliest to pass.

@@ -4,7 +4,7 @@ Each check compares them with the rows that have none. A clear difference shows 
 difference shows nothing, since the rows may differ in a way that neither their words nor the model reveal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -12,29 +12,45 @@ from scipy.stats import chi2_contingency, ks_2samp, mannwhitneyu
 from sklearn.feature_extraction.text import HashingVectorizer
 
 FEWEST_COMPARED = 15
-SIGNIFICANCE = 3e-4  # There are five tests, so at most one random sample in 600 is taken for a chosen one.
+SIGNIFICANCE = 3e-4  # There are six tests, so about one random sample in 500 is taken for a chosen one.
+SIGNIFICANCE_IF_CLUSTERED = 0.01
 WORD_BUCKETS = 2**16
 COMPARED_CHARACTERS = 2000
 
 
 class Features(NamedTuple):
+    """What the model makes of some rows that it was not trained on, and where they stand in the table."""
+
     confidence: np.ndarray
     novelty: np.ndarray
     decisions: np.ndarray
+    positions: np.ndarray
 
 
-def outputs_alike(first: Features, second: Features) -> bool:
-    """Compare what the model makes of two sets of rows that it was not trained on."""
-    if min(len(first.confidence), len(second.confidence)) < FEWEST_COMPARED:
+def clustered(sample: Features, others: Features) -> bool:
+    """Say whether the sample lies in a part of the table, such as its top. It is then random only if the order is."""
+    return (
+        _enough(sample.positions, others.positions)
+        and ks_2samp(sample.positions, others.positions).pvalue < SIGNIFICANCE
+    )
+
+
+def outputs_alike(sample: Features, others: Features) -> bool:
+    """Compare the model's outputs. A sample that is easier than the others does most harm, so that has its own test."""
+    if not _enough(sample.positions, others.positions):
         return True
-    labels = np.union1d(first.decisions, second.decisions)
-    counts = [(each.decisions[:, None] == labels).sum(0) for each in (first, second)]
+    easier = mannwhitneyu(sample.confidence, others.confidence, alternative="greater")
+    if easier.pvalue < (SIGNIFICANCE_IF_CLUSTERED if clustered(sample, others) else SIGNIFICANCE):
+        return False
+
+    labels = np.union1d(sample.decisions, others.decisions)
+    counts = [(each.decisions[:, None] == labels).sum(0) for each in (sample, others)]
     tests = [
-        ks_2samp(first.confidence, second.confidence),
-        ks_2samp(first.novelty, second.novelty),
+        ks_2samp(sample.confidence, others.confidence),
+        ks_2samp(sample.novelty, others.novelty),
         chi2_contingency(counts),
     ]
-    return all(test.pvalue > SIGNIFICANCE for test in tests)
+    return not any(test.pvalue < SIGNIFICANCE for test in tests)
 
 
 def texts_alike(first: Sequence[str], second: Sequence[str]) -> bool:
@@ -43,7 +59,7 @@ def texts_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     This needs no model, so it can use the training rows too, and it notices words that the model has learned to ignore.
     Half of each set shows which words are commoner in the first. The test is whether the other halves bear that out.
     """
-    if min(len(first), len(second)) < FEWEST_COMPARED:
+    if not _enough(first, second):
         return True
     lengths = ks_2samp([len(text) for text in first], [len(text) for text in second])
 
@@ -51,4 +67,8 @@ def texts_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     words = [vectorizer.transform(text[:COMPARED_CHARACTERS] for text in texts) for texts in (first, second)]
     excess = np.asarray(words[0][::2].mean(0) - words[1][::2].mean(0))[0]
     vocabulary = mannwhitneyu(words[0][1::2] @ excess, words[1][1::2] @ excess, alternative="greater")
-    return not (lengths.pvalue <= SIGNIFICANCE or vocabulary.pvalue <= SIGNIFICANCE)  # All ties give NaN.
+    return not any(test.pvalue < SIGNIFICANCE for test in (lengths, vocabulary))
+
+
+def _enough(first: Sized, second: Sized) -> bool:
+    return min(len(first), len(second)) >= FEWEST_COMPARED
