@@ -147,3 +147,12 @@ def test_an_uncertified_threshold_heeds_the_audit_rows_that_refuted_it():
 
     assert not tested.certificates["only"].certified
     assert truthful.tally(tested.rules["only"])[1] < 0.3 * truthful.loss.sum()
+
+
+def test_a_modest_model_that_only_just_missed_still_answers_its_rows():
+    modest = Evidence(np.linspace(0.6, 0.8, 45), np.zeros(45), np.zeros(45))
+    tested = certify({"only": Candidate(modest, modest)}, LABELS, Ledger(), 0.05, 0.9)
+    hopeless = certify({"only": Candidate(modest, modest[1:])}, LABELS, Ledger(), 0.05, 0.9)
+
+    assert (tested.certificates["only"].certified, tested.certificates["only"].answered) == (False, 45)
+    assert hopeless.certificates["only"].answered < 10

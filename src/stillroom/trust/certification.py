@@ -71,8 +71,7 @@ def certify(
     certificates = {}
     for name, candidate in candidates.items():
         passed = most_lenient_passing(candidate, max_error, risk, sampling.presumed_errors())
-        # Where nothing is promised, every row may help with the guess.
-        rules[name] = passed or Estimate.of(candidate.tuning + candidate.audit).best_guess(max_error)
+        rules[name] = passed or _guess(candidate, max_error, 1 - confidence)
         answered, errors = candidate.audit.tally(rules[name])
         certificates[name] = Certificate(
             certified=passed is not None,
@@ -107,6 +106,12 @@ def most_lenient_passing(candidate: Candidate, max_error: float, risk: float, pr
             break
         passed = rule
     return passed
+
+
+def _guess(candidate: Candidate, max_error: float, whole_risk: float) -> Rule:
+    """Give a rule of which nothing is promised. A model that only just missed keeps the rule that it nearly earned."""
+    nearly = most_lenient_passing(candidate, max_error, whole_risk)
+    return nearly or Estimate.of(candidate.tuning + candidate.audit).best_guess(max_error)
 
 
 def _digest(candidates: Mapping[str, Candidate], sampling: Sampling, max_error: float, confidence: float) -> str:
