@@ -57,7 +57,7 @@ def test_a_dataset_with_splits_is_asked_for_one(toy_run):
 
 
 def test_a_hub_id_goes_through_huggingface_hub_and_fetches_only_what_is_needed(toy_run, tmp_path, monkeypatch):
-    def download(name, allow_patterns):
+    def download(name, revision, allow_patterns):
         source, target = {"team/topics": toy_run, "team/elastic": STORED / "elastic-1"}[name], tmp_path / name
         files = [file.relative_to(source).as_posix() for file in source.rglob("*") if file.is_file()]
         for file in huggingface_hub.utils.filter_repo_objects(files, allow_patterns=allow_patterns):

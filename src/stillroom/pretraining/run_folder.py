@@ -52,4 +52,4 @@ class PretrainingFolder(RunFolder):
         with atomic_folder(self.model) as folder:
             model.save_pretrained(folder)
             generation.to_json_file(folder / "generation_config.json")
-            Pretrained.open(source.name, source.trust_remote_code).tokenizer.save_pretrained(folder)
+            source.opener()().tokenizer.save_pretrained(folder)

@@ -144,8 +144,10 @@ class ElasticLearner(Learner):
 def _tokenizer(name: str | None, trust_remote_code: bool) -> Tokenizer:
     if name is None:
         return byte_tokenizer()
+    source, revision = hub.split(name)
+    options = {"revision": revision, "trust_remote_code": trust_remote_code}
     with hub.loading(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
     if not tokenizer.is_fast:
         raise StillroomError(f"{name} has no tokenizer.json form of its tokenizer. Choose another --elastic.tokenizer.")
     return tokenizer.backend_tokenizer
