@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from stillroom.core.errors import StillroomError
 from stillroom.core.tokens import CHARACTERS_PER_TOKEN
 from stillroom.llm.wording import Prompt
+from stillroom.modeling.chats import answer_prompt
 from stillroom.modeling.pretrained import Pretrained
 
 CUE = "Answer:"
@@ -69,9 +70,7 @@ class Dialogue:
             for question, name in shots:
                 turns += [{"role": "user", "content": question}, {"role": "assistant", "content": f"{CUE} {name}"}]
             turns.append({"role": "user", "content": asked})
-            # Some templates print today's date, which would empty the cache every midnight.
-            options = {"add_generation_prompt": True, "enable_thinking": False, "date_string": "1 Jan 2025"}
-            return self.tokenizer.apply_chat_template(turns, tokenize=False, **options) + CUE
+            return answer_prompt(self.tokenizer, turns) + CUE
 
         worked = "".join(f"{question}\n{CUE} {name}\n\n" for question, name in shots)
         return worked + asked + (f"\n{CUE}" if shots or self.model.kind == "causal" else "")
