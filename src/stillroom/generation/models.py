@@ -19,10 +19,12 @@ from stillroom.generation.sampler import Sampler
 from stillroom.generation.settings import GenerateSettings
 from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.devices import choose_hardware
+from stillroom.modeling.memory import enough_memory
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.rounding import suited
 
 
+@enough_memory("the model", "choose a smaller one")
 def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, tokenizer: Any = None) -> Sampler:
     if not isinstance(rule, Constraint):
         raise StillroomError(f"The constraint is a {type(rule).__name__}. Make one with Constraint.from_regex(...).")

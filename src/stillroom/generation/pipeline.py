@@ -19,6 +19,7 @@ from stillroom.generation.journal import Journal
 from stillroom.generation.models import open_sampler
 from stillroom.generation.sampler import Sample, Sampler, Tokens
 from stillroom.generation.settings import GenerateSettings
+from stillroom.modeling.memory import enough_memory
 
 
 def generate(
@@ -39,6 +40,7 @@ def generate(
     return samples if rule._schema is None else [replace(each, value=json.loads(each.text)) for each in samples]
 
 
+@enough_memory("a batch of samples", "lower --batch-size")
 def draw_all(sampler: Sampler, prompts: Sequence[str], names: Sequence[str], journal: Journal) -> list[Sample]:
     """`names` say which prompt a message is about."""
     for name, prompt in zip(names, prompts, strict=True):

@@ -8,6 +8,7 @@ import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 
 from stillroom.core.batching import length_batches, padded
+from stillroom.modeling.memory import Splitter
 
 Tokens = Sequence[int]
 Extend = Callable[[Tokens], torch.Tensor]
@@ -40,6 +42,7 @@ class ContinuationScorer:
         self.model = model
         self.continuations = continuations
         self.batch_tokens = batch_tokens
+        self.splitter = Splitter()
         self.accepts = set(inspect.signature(model.forward).parameters)
         # Within the releases of transformers that we admit, this argument and output changed its name.
         self.cache = next((name for name in ("cache", "past_key_values") if name in self.accepts), "")
@@ -65,12 +68,15 @@ class ContinuationScorer:
         prefix = self._prefix(contexts[0][:shared]) if shared else None
         own = [context[shared:] for context in contexts]
 
+        def scored(rows: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray]:
+            return rows[part], self._score([own[row] for row in rows[part]], prefix, shared)
+
         lengths = [len(tokens) for tokens in own]
         padding = 0.25 if seq2seq or self._ignores_gaps(shared + max(lengths)) else 0.0
         for batch in length_batches(lengths, self.batch_tokens, padding):
             most = max(1, CACHED_TOKENS_PER_BATCH_TOKEN * self.batch_tokens // (shared + lengths[batch[-1]]))
             for rows in np.array_split(batch, -(-len(batch) // most)):
-                yield rows, self._score([own[row] for row in rows], prefix, shared)
+                yield from self.splitter.map(partial(scored, rows), len(rows), shared + lengths[rows[-1]])
 
     def _ignores_gaps(self, length: int) -> bool:
         """Whether masked padding between prefix and text is harmless. Windows and recurrences would count it."""

@@ -12,6 +12,7 @@ from stillroom.core.settings import build
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, source_name
 from stillroom.modeling.devices import Hardware, choose_hardware
+from stillroom.modeling.memory import enough_memory
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.process_group import ProcessGroup, join_process_group
 from stillroom.modeling.rounding import suited
@@ -54,6 +55,7 @@ def plan(model: str, corpus: Source, settings: PretrainSettings) -> dict[str, An
         return describe(data_schedule, length, micro_batch_tokens(settings, choose_hardware(settings.device)))
 
 
+@enough_memory("this training", "lower --micro-batch-tokens or --length, add --recompute or --lora 16")
 def run(model: str, corpus: Source, out: Path, settings: PretrainSettings) -> dict[str, Any]:
     folder = PretrainingFolder(out)
     sources = _sources(corpus, settings)

@@ -30,10 +30,12 @@ class ElasticStudent(Student):
         features = self.backbone.norm(last)
         return self.head(self.backbone.head(features), torch.nn.functional.normalize(features))
 
-    def loss(self, input_ids: torch.Tensor, mask: torch.Tensor, targets: Targets, step: int) -> torch.Tensor:
+    def loss(
+        self, input_ids: torch.Tensor, mask: torch.Tensor, targets: Targets, step: int, batch: Targets | None = None
+    ) -> torch.Tensor:
         def run(budget: int) -> tuple[torch.Tensor, torch.Tensor]:
             outputs = self(input_ids, mask, budget)
-            return self.head.loss(outputs.logits, outputs.log_precision, targets), outputs.logits
+            return self.head.loss(outputs.logits, outputs.log_precision, targets, batch), outputs.logits
 
         config = self.backbone.config
         drawn = int(np.random.default_rng([self.seed, step, 1]).choice(config.budgets))

@@ -1,7 +1,7 @@
 """Training a student on tokenised rows, and running it over them."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,9 @@ import torch
 
 from stillroom.data.targets import Targets
 from stillroom.modeling.acceleration import accelerated
-from stillroom.modeling.batches import Tokens, model_inputs, sorted_batches
+from stillroom.modeling.batches import Inputs, Tokens, model_inputs, sorted_batches
 from stillroom.modeling.devices import Hardware
+from stillroom.modeling.memory import Splitter, enough_memory
 from stillroom.modeling.training import History, Schedule, train
 from stillroom.students.networks import Outputs, Student
 from stillroom.students.settings import TrainingSettings
@@ -22,6 +23,8 @@ MOST_EPOCHS = 12
 LEARNING_RATE = 1e-3
 CHECKS = 5
 SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
+SUBJECT = "the model, even on one text at a time"
+LESS_MEMORY = "lower --training.max-tokens, choose a smaller model"
 
 
 def schedule_for(rows: int, settings: TrainingSettings) -> Schedule:
@@ -32,6 +35,7 @@ def schedule_for(rows: int, settings: TrainingSettings) -> Schedule:
     return Schedule(steps=steps, learning_rate=rate, check_every=math.ceil(steps / CHECKS))
 
 
+@enough_memory(SUBJECT, LESS_MEMORY)
 def fit_student(
     student: Student,
     hardware: Hardware,
@@ -45,6 +49,7 @@ def fit_student(
     tokens, targets = training
     lengths = np.array([len(row) for row in tokens])
     per_epoch = math.ceil(len(tokens) / settings.batch_size)
+    splitter = Splitter()
 
     @lru_cache(1)
     def batches(epoch: int) -> list[np.ndarray]:
@@ -52,9 +57,9 @@ def fit_student(
 
     def loss_at(step: int) -> torch.Tensor:
         rows = batches(step // per_epoch)[step % per_epoch]
-        with hardware.autocast():
-            inputs = model_inputs([tokens[row] for row in rows], student.pad_id, hardware.device)
-            return student.loss(*inputs, targets[rows], step)
+        inputs = model_inputs([tokens[row] for row in rows], student.pad_id, hardware.device)
+        loss = backpropagate(student, hardware, inputs, targets[rows], step, splitter)
+        return loss.requires_grad_()  # The gradients are in place, so the loop's own backward pass adds nothing.
 
     def held_out_loss() -> float:
         # Overconfidence alone is no reason to stop, because calibration will remove it.
@@ -66,18 +71,54 @@ def fit_student(
         return train(student.eval(), loss_at, held_out_loss, schedule_for(len(tokens), settings), checkpoint)
 
 
-def run_student(student: Student, hardware: Hardware, tokens: Tokens, title: str = "Reading the rows") -> Outputs:
+def backpropagate(
+    student: Student, hardware: Hardware, inputs: Inputs, targets: Targets, step: int, splitter: Splitter
+) -> torch.Tensor:
+    """Set the weights' gradients to those of one batch, in micro-batches if memory is short. Give the batch's loss."""
+    ids, mask = inputs
+    weights = [weight for weight in student.parameters() if weight.requires_grad]
+
+    def micro_batch(part: slice) -> tuple[torch.Tensor, list[torch.Tensor | None]]:
+        for weight in weights:
+            weight.grad = None  # A backward pass that ran out of memory may have left some.
+        rows = np.arange(len(ids))[part]
+        with hardware.autocast():
+            loss = student.loss(ids[part], mask[part], targets[rows], step, targets) * (len(rows) / len(ids))
+        loss.backward()
+        return loss.detach(), [weight.grad for weight in weights]
+
+    losses = []
+    totals: dict[int, torch.Tensor] = {}
+    for loss, gradients in splitter.map(micro_batch, len(ids), ids.shape[1]):
+        losses.append(loss)
+        for index, gradient in enumerate(gradients):
+            if gradient is not None:
+                totals[index] = totals[index].add_(gradient) if index in totals else gradient
+
+    for index, weight in enumerate(weights):
+        weight.grad = totals.get(index)
+    return torch.stack(losses).sum()
+
+
+@enough_memory(SUBJECT, LESS_MEMORY)
+def run_student(
+    student: Student, hardware: Hardware, tokens: Tokens, title: str | None = "Reading the rows"
+) -> Outputs:
     with accelerated(student, hardware.dtype):
         return _run(student.eval(), hardware, tokens, title)
 
 
 @torch.no_grad()
 def _run(student: Student, hardware: Hardware, tokens: Tokens, title: str | None = None) -> Outputs:
-    order = []
-    parts = []
-    for rows, inputs in sorted_batches(tokens, student.pad_id, hardware, title):
+    def outputs(inputs: Inputs, part: slice) -> Outputs:
         with hardware.autocast():
-            parts.append(student(*inputs))
+            return student(*(tensor[part] for tensor in inputs))
+
+    splitter = Splitter()
+    order = []
+    parts: list[Outputs] = []
+    for rows, inputs in sorted_batches(tokens, student.pad_id, hardware, title):
+        parts += splitter.map(partial(outputs, inputs), len(rows), inputs[0].shape[1])
         order.append(rows)
     restored = np.concatenate(order).argsort()
     return Outputs(*(torch.cat(part).cpu()[restored] for part in zip(*parts, strict=True) if part[0] is not None))

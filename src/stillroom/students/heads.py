@@ -5,7 +5,6 @@ Every Dirichlet form ships in the same terms, `α = precision · softmax(logits)
 
 import math
 
-import numpy as np
 import torch
 
 from stillroom.data.targets import Targets
@@ -28,17 +27,23 @@ class Head(torch.nn.Module):
     def forward(self, scores: torch.Tensor, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         return scores, None
 
-    def loss(self, logits: torch.Tensor, log_precision: torch.Tensor | None, targets: Targets) -> torch.Tensor:
-        """In float64 on the CPU, because the gamma functions of a large precision cancel."""
-        logits, disputed = logits.cpu().double(), targets.disputed
-        if log_precision is None or not disputed.any():
+    def loss(
+        self, logits: torch.Tensor, log_precision: torch.Tensor | None, targets: Targets, batch: Targets | None = None
+    ) -> torch.Tensor:
+        """In float64 on the CPU, because the gamma functions of a large precision cancel.
+
+        If the rows are a part of `batch`, the mean of the parts' losses, weighted by their rows, is the batch's loss.
+        """
+        logits = logits.cpu().double()
+        if log_precision is None or not targets.disputed.any():
             return (torch.as_tensor(targets.weight) * cross_entropy(logits, targets)).mean()
-        return self._dirichlet_loss(logits, log_precision.cpu().double(), targets, disputed)
+        return self._dirichlet_loss(logits, log_precision.cpu().double(), targets, batch or targets)
 
     def _dirichlet_loss(
-        self, logits: torch.Tensor, log_precision: torch.Tensor, targets: Targets, disputed: np.ndarray
+        self, logits: torch.Tensor, log_precision: torch.Tensor, targets: Targets, batch: Targets
     ) -> torch.Tensor:
         """The form's own loss where members answered, and cross-entropy on true labels and lone answers."""
+        disputed = targets.disputed
         plain = torch.as_tensor(targets.weight * (targets.labelled | ~disputed)) * cross_entropy(logits, targets)
         own = self._own_loss(logits[disputed], log_precision[disputed], targets[disputed])
         return (plain.sum() + own.sum()) / len(logits)
@@ -80,10 +85,13 @@ class MatchedHead(ReverseKLHead):
     """Cross-entropy sets the mean, and the precision is then set so that the epistemic part matches the teacher's."""
 
     def _dirichlet_loss(
-        self, logits: torch.Tensor, log_precision: torch.Tensor, targets: Targets, disputed: np.ndarray
+        self, logits: torch.Tensor, log_precision: torch.Tensor, targets: Targets, batch: Targets
     ) -> torch.Tensor:
+        disputed = targets.disputed
         deviance = epistemic_deviance(logits[disputed], log_precision[disputed], targets[disputed])
-        return self.loss(logits, None, targets) + PRECISION_WEIGHT * deviance.mean()
+        # The deviance is a mean over the disputed rows alone, of which a part may hold more than its share.
+        excess = float(disputed.mean() / batch.disputed.mean())
+        return self.loss(logits, None, targets) + PRECISION_WEIGHT * excess * deviance.mean()
 
 
 class SoftplusHead(Head):

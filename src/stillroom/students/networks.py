@@ -1,5 +1,6 @@
 """The students: a pretrained encoder or causal model with LoRA, a score for each label, and a head."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import torch
 
 from stillroom.data.targets import Targets
 from stillroom.modeling.lora import add_adapters
+from stillroom.modeling.pooling import Pooling, after, mean
 from stillroom.students.heads import Head
 
 
@@ -29,9 +31,12 @@ class Student(torch.nn.Module):
     def pad_id(self) -> int:
         return 0
 
-    def loss(self, input_ids: torch.Tensor, mask: torch.Tensor, targets: Targets, step: int) -> torch.Tensor:
+    def loss(
+        self, input_ids: torch.Tensor, mask: torch.Tensor, targets: Targets, step: int, batch: Targets | None = None
+    ) -> torch.Tensor:
+        """If these rows are only a part of a step's batch, `batch` has the targets of all of it."""
         outputs = self(input_ids, mask)
-        return self.head.loss(outputs.logits, outputs.log_precision, targets)
+        return self.head.loss(outputs.logits, outputs.log_precision, targets, batch)
 
 
 class AdaptedStudent(Student):
@@ -68,25 +73,47 @@ class AdaptedStudent(Student):
         if getattr(self.backbone.config.get_text_config(), "rope_parameters", None):
             # ONNX's rotary operator wants angles for every row, where transformers would make one set for the batch.
             more["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
+        if self.backbone.config.model_type == "xlnet":
+            attention_mask = attention_mask.float()  # The exporter fails where XLNet subtracts integers from 1.0.
         model = self.backbone.base_model
         states = model(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **more)
         return [states.hidden_states[self.frozen_blocks], states.hidden_states[-2], states.last_hidden_state]
 
 
 class EncoderStudent(AdaptedStudent):
-    """Reads a linear layer on the mean of the tokens."""
+    """Reads a linear layer on the pooled tokens, which are their mean unless the model has a pooling of its own."""
 
-    def __init__(self, backbone: Any, classes: int, rank: int, frozen_share: float) -> None:
-        super().__init__(backbone, torch.nn.Linear(backbone.config.hidden_size, classes), rank, frozen_share)
+    def __init__(
+        self,
+        backbone: Any,
+        classes: int,
+        rank: int,
+        frozen_share: float,
+        pooling: Pooling | None = None,
+        prompt_tokens: int = 0,
+        left_to_right: bool = False,
+    ) -> None:
+        """If the tokenizer puts a prompt before the text, `prompt_tokens` counts all the tokens up to its end."""
+        pooling = pooling or Pooling()
+        width = len(pooling.modes) * backbone.config.get_text_config().hidden_size
+        super().__init__(backbone, torch.nn.Linear(width, classes), rank, frozen_share)
+        self.pooling = pooling
+        self.prompt_tokens = prompt_tokens
+
+        # The views leave out a prompt, which is the same in every row, and a causal model's very large first token.
+        self.unviewed_tokens = max(prompt_tokens, int(left_to_right))
+        keeps_cache = "use_cache" in inspect.signature(backbone.base_model.forward).parameters
+        self.options = {"use_cache": False} if keeps_cache else {}
 
     def start_from(self, centre: np.ndarray, scale: float, weight: np.ndarray, bias: np.ndarray) -> None:
         """Begin as that regression, so that the first gradients are worth following."""
         self._load(centre=centre, scale=scale, **{"classes.weight": weight, "classes.bias": bias})
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Outputs:
-        views = self._states(input_ids, attention_mask)
+        *views, last = self._states(input_ids, attention_mask, **self.options)
         with torch.autocast(input_ids.device.type, enabled=False):
-            general, specific, pooled = (_mean(view, attention_mask) for view in views)
+            general, specific = (mean(view, after(attention_mask, self.unviewed_tokens)) for view in views)
+            pooled = self.pooling(last, attention_mask, self.prompt_tokens)
             features = (pooled - self.centre) / self.scale
             logits, log_precision = self.head(self.classes(features), features)
             return Outputs(logits, general, specific, pooled, log_precision)
@@ -112,8 +139,8 @@ class CausalStudent(AdaptedStudent):
         with torch.autocast(input_ids.device.type, enabled=False):
             # What precedes the text is the same in every row, and its first token is so large as to drown the rest.
             counts, length = attention_mask.cumsum(1), attention_mask.sum(1, keepdim=True)
-            general, specific = (_mean(view, attention_mask * (counts > self.text_starts)) for view in views)
-            pooled = _mean(last, attention_mask * (counts == length))
+            general, specific = (mean(view, attention_mask * (counts > self.text_starts)) for view in views)
+            pooled = mean(last, attention_mask * (counts == length))
             logits, log_precision = self.head(self.classes(pooled), (pooled - self.centre) / self.scale)
             return Outputs(logits, general, specific, pooled, log_precision)
 
@@ -127,7 +154,3 @@ class Logits(torch.nn.Module):
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
         return self.student(input_ids, attention_mask).logits
-
-
-def _mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    return ((mask / mask.sum(1, keepdim=True))[:, None, :] @ states.float())[:, 0]

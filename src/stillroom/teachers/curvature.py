@@ -4,14 +4,17 @@ A layer's curvature is taken as `G ⊗ A`: the second moments of the gradients a
 token as a sample (KFAC-expand). Memory and time grow with a layer's width, not with its square or with the classes.
 """
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import brentq
+
+from stillroom.modeling.memory import Splitter
 
 FACTOR_RANK = 128
 EXACT_CLASSES = 3  # Up to here a backward pass for each class is affordable.
@@ -70,26 +73,27 @@ def fit_posterior(
         for name, layer in layers.items()
     }
 
-    calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+    def sketched(
+        batch: tuple[torch.Tensor, ...], signs: Callable[[int], torch.Tensor], part: slice
+    ) -> dict[str, list[_Sketch]]:
+        """Give copies of the sketches with these rows added, so that rows that run out of memory add nothing."""
+        updated = {name: [copy.copy(sketch) for sketch in pair] for name, pair in sketches.items()}
+        logits, calls = _recorded(model, layers, tuple(tensor[part] for tensor in batch))
+        outputs = [output for _, _, output in calls]
+        for probe in _probes(logits.detach().softmax(1), signs(logits.shape[1])[:, part]):
+            gradients = torch.autograd.grad(logits, outputs, probe, retain_graph=True, materialize_grads=True)
+            for (name, inputs, _), gradient in zip(calls, gradients, strict=True):
+                counts = gradient.ne(0).any(-1)  # Padding does not, nor any token that cannot reach the logits.
+                updated[name][0].add(gradient[counts])
+                updated[name][1].add(inputs[counts])
+        return updated
 
-    def record(name: str, layer: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
-        calls.append((name, inputs[0].detach(), output))
-
-    hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers.items()]
-    try:
-        for batch in batches:
-            calls.clear()
-            logits = model(*batch)
-            for probe in _probes(logits.detach().softmax(1), random):
-                outputs = [output for _, _, output in calls]
-                gradients = torch.autograd.grad(logits, outputs, probe, retain_graph=True, materialize_grads=True)
-                for (name, inputs, _), gradient in zip(calls, gradients, strict=True):
-                    counts = gradient.ne(0).any(-1)  # Padding does not, nor any token that cannot reach the logits.
-                    sketches[name][0].add(gradient[counts])
-                    sketches[name][1].add(inputs[counts])
-    finally:
-        for hook in hooks:
-            hook.remove()
+    splitter = Splitter()
+    for batch in batches:
+        rows, width = batch[0].shape[:2]
+        signs = cache(partial(_signs, random, rows))  # They are drawn once a batch, however it is split.
+        for updated in splitter.map(partial(sketched, batch, signs), rows, width):
+            sketches.update(updated)
 
     posterior = {}
     for name, (outputs_sketch, inputs_sketch) in sketches.items():
@@ -98,13 +102,33 @@ def fit_posterior(
     return posterior
 
 
-def _probes(probabilities: torch.Tensor, random: torch.Generator) -> torch.Tensor:
+def _recorded(
+    model: torch.nn.Module, layers: dict[str, torch.nn.Linear], batch: tuple[torch.Tensor, ...]
+) -> tuple[torch.Tensor, list[tuple[str, torch.Tensor, torch.Tensor]]]:
+    """Give the logits and, for each call of one of the `layers`, its name, its input and its output."""
+    calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+
+    def record(name: str, layer: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        calls.append((name, inputs[0].detach(), output))
+
+    hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers.items()]
+    try:
+        return model(*batch), calls
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _signs(random: torch.Generator, rows: int, classes: int) -> torch.Tensor:
+    return 2.0 * torch.randint(2, (1, rows, classes), generator=random) - 1
+
+
+def _probes(probabilities: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
     """Vectors whose outer products add up to the likelihood's Hessian `diag(p) − p pᵀ`: exactly, or on average.
 
     Random signs, unlike a sampled label, let every row count, however sure the model is of it.
     """
-    rows, classes = probabilities.shape
-    signs = 2.0 * torch.randint(2, (1, rows, classes), generator=random) - 1
+    classes = probabilities.shape[1]
     scaled = probabilities.sqrt() * (torch.eye(classes)[:, None] if classes <= EXACT_CLASSES else signs).to(
         probabilities
     )
@@ -119,8 +143,9 @@ class _Sketch:
         self.product, self.trace, self.count = torch.zeros_like(self.basis), self.basis.new_zeros(()), 0
 
     def add(self, vectors: torch.Tensor) -> None:
-        self.product.addmm_(vectors.T, vectors @ self.basis)
-        self.trace += vectors.square().sum()
+        """No tensor changes in place, so a shallow copy of a sketch is independent of it."""
+        self.product = self.product.addmm(vectors.T, vectors @ self.basis)
+        self.trace = self.trace + vectors.square().sum()
         self.count += len(vectors)
 
     def factor(self, scale: float) -> Factor:

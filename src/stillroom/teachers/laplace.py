@@ -10,12 +10,13 @@ from stillroom.data.opinions import Opinions
 from stillroom.data.rows import Rows
 from stillroom.data.split import Roles
 from stillroom.data.supervision import Answers, Supervision
+from stillroom.modeling.batches import model_inputs
 from stillroom.modeling.placement import Placement
 from stillroom.students.learners.base import CPU_EFFICIENCY
 from stillroom.students.learners.pretrained import PretrainedLearner
 from stillroom.students.networks import Logits
 from stillroom.teachers.budget import AUDIT_DIVISOR, affordable, transfer_texts, usual_rows
-from stillroom.teachers.linearised import CURVATURE_ROWS, DRAWS, LinearisedEnsemble
+from stillroom.teachers.linearised import CURVATURE_ROWS, DRAWS, LinearisedEnsemble, try_linearising
 from stillroom.teachers.perturbation import further_texts
 from stillroom.teachers.protocol import Cost, Teaching
 from stillroom.teachers.settings import Workload
@@ -132,6 +133,8 @@ class LaplaceTeacher:
         learner = self.learner
         training = labels.training()
         tuning = labels.tuning()
+        sample = model_inputs(learner.tokens(training.texts[:1]), learner.student.pad_id, learner.hardware.device)
+        try_linearising(learner.name, Logits(learner.student), sample)
         notice(f"Fine-tuning {learner.name} on {counted(len(training.texts), 'label')}, as the teacher.")
         learner.prepare(training, tuning)
         learner.fit(training, tuning, self.work)

@@ -6,12 +6,14 @@ second member for nothing.
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 from scipy.special import log_softmax
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -24,7 +26,9 @@ from stillroom.llm import cache
 from stillroom.modeling.acceleration import accelerate, accelerated
 from stillroom.modeling.batches import Tokens, model_inputs, sorted_batches
 from stillroom.modeling.devices import Hardware
+from stillroom.modeling.memory import Splitter, enough_memory
 from stillroom.modeling.placement import Placement
+from stillroom.modeling.trial import trying
 from stillroom.teachers.curvature import Block, fit_posterior
 
 DRAWS = 8
@@ -33,6 +37,8 @@ WIDTHS = 2 ** -np.arange(0, 12.1, 0.5)
 TOLERATED_LOSS = 1.05
 PART = 32  # Batches for one worker.
 BATCH_DIVISOR = 4  # The draws multiply the activations, so the batches are smaller than usual.
+SUBJECT = "the Laplace teacher, even on one text at a time"
+LESS_MEMORY = "lower --training.max-tokens, choose a smaller model"
 
 Part = Sequence[Tokens]  # Some batches.
 Answered = tuple[np.ndarray, float]  # A batch's logits and their shifts, and the seconds that a row took.
@@ -69,6 +75,7 @@ class LinearisedEnsemble:
         self.width = 1.0
 
     @cached_property
+    @enough_memory(SUBJECT, LESS_MEMORY)
     def draws(self) -> dict[str, torch.Tensor]:
         sample = self.tokenize(self.training[:CURVATURE_ROWS])
         batches = sorted_batches(sample, self.pad_id, self.placement.hardware, "Measuring the curvature")
@@ -122,6 +129,7 @@ class LinearisedEnsemble:
         replica = self.replica
         own_model = None if replica else self.model  # A worker is sent all that `load` refers to.
 
+        @enough_memory(SUBJECT, LESS_MEMORY)
         def load(hardware: Hardware) -> Callable[[Part], Iterator[Answered]]:
             model = own_model
             if replica:
@@ -129,17 +137,35 @@ class LinearisedEnsemble:
                 accelerate(model, torch.float32)
             assert model is not None
             steps = {name: step.to(hardware.device) for name, step in draws.items()}
-            return partial(map, partial(_pushed, model, steps, pad_id, hardware.device))
+            return partial(map, partial(_pushed, model, steps, pad_id, hardware.device, Splitter()))
 
         return self.placement.mapper(load)
 
 
+@enough_memory(SUBJECT, LESS_MEMORY)
+def try_linearising(name: str, model: torch.nn.Module, batch: tuple[torch.Tensor, ...]) -> None:
+    """Refuse the model `name` before it is fine-tuned, if one of its operations has no forward derivative."""
+    trained = {path: weight for path, weight in model.named_parameters() if weight.requires_grad}
+    steps = {path: torch.zeros_like(weight)[None] for path, weight in trained.items()}
+    with trying(f"{name} cannot be the Laplace teacher", "Choose another --teacher-model, or use --teacher labels."):
+        linearised(model.eval(), steps, batch)
+
+
+@enough_memory(SUBJECT, LESS_MEMORY)
 def _pushed(
-    model: torch.nn.Module, steps: dict[str, torch.Tensor], pad_id: int, device: torch.device, batch: Tokens
+    model: torch.nn.Module,
+    steps: dict[str, torch.Tensor],
+    pad_id: int,
+    device: torch.device,
+    splitter: Splitter,
+    batch: Tokens,
 ) -> Answered:
+    def answered(part: slice) -> np.ndarray:
+        logits, shifts = linearised(model, steps, model_inputs(batch[part], pad_id, device))
+        return torch.cat([logits[:, None], shifts], 1).cpu().numpy()
+
     start = time.perf_counter()
-    logits, shifts = linearised(model, steps, model_inputs(batch, pad_id, device))
-    answers = torch.cat([logits[:, None], shifts], 1).cpu().numpy()
+    answers = np.concatenate(list(splitter.map(answered, len(batch), max(map(len, batch)))))
     return answers, (time.perf_counter() - start) / len(answers)
 
 
@@ -167,6 +193,25 @@ def linearised(
     def push(step: dict[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
         return torch.func.jvp(lambda at: torch.func.functional_call(model, at, batch), (weights,), (step,))
 
-    with sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no forward derivative.
+    with unfused_attention(model, batch[0].device):
         logits, shifts = torch.func.vmap(push)(steps)
     return logits[0], shifts.transpose(0, 1)
+
+
+def unfused_attention(model: torch.nn.Module, device: torch.device) -> AbstractContextManager[object]:
+    """The fused kernels have no forward derivative. On Apple's GPU, even torch's plain backend is such a kernel."""
+    return _eager_attention(model) if device.type == "mps" else sdpa_kernel(SDPBackend.MATH)
+
+
+@contextmanager
+def _eager_attention(model: torch.nn.Module) -> Iterator[None]:
+    """The former attention comes back afterwards, because the student may go on from this model and be exported."""
+    networks = [part for part in model.modules() if isinstance(part, transformers.PreTrainedModel)]
+    former = [network.config._attn_implementation for network in networks]
+    try:
+        for network in networks:
+            network.set_attn_implementation("eager")
+        yield
+    finally:
+        for network, implementation in zip(networks, former, strict=True):
+            network.set_attn_implementation(implementation)

@@ -21,15 +21,18 @@ from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.continuations import ContinuationScorer, shared_length
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.dialogue import Dialogue
+from stillroom.modeling.memory import enough_memory
 from stillroom.modeling.placement import Placement
-from stillroom.modeling.pretrained import Pretrained, flops_per_token
+from stillroom.modeling.pretrained import SAMPLE_TOKENS, Pretrained, flops_per_token, sample_tokens
 from stillroom.modeling.rounding import suited
+from stillroom.modeling.trial import trying
 from stillroom.teachers.budget import TYPICAL_TEXTS, affordable, usual_rows
 
 TEXT_TOKENS = 256
 FEWEST_PROMPTS = 2  # One prompt alone cannot disagree.
 CPU_EFFICIENCY = 0.65  # The share of the measured matrix rate that a whole model reaches.
 PART = 512  # Questions for one worker. One process takes the same parts, so that its batches and answers are the same.
+LESS_MEMORY = "choose a smaller --teacher-model"
 
 Contexts = Sequence[Sequence[int]]
 Answered = tuple[np.ndarray, np.ndarray, float]  # Places in a part, their scores, and the seconds that each took.
@@ -65,7 +68,7 @@ class LocalEnsemble:
         self.prompts = prompts
         self.dialogue = Dialogue(model, names, examples, TEXT_TOKENS)
         self.room = self.dialogue.room(prompts)
-        self.identity = fingerprint(hub.revision(model.name), self.dialogue.continuations)
+        self.identity = fingerprint(hub.revision(model.pinned_name), self.dialogue.continuations)
 
     def size(self, like: Sequence[str], available: int, rows: int | None, per_row: int | None) -> tuple[int, int]:
         """The budget goes first to more rows, and then to more prompts a row."""
@@ -78,14 +81,14 @@ class LocalEnsemble:
         questions = self.unanswered(texts, per_row)
         rate = CPU_EFFICIENCY * self.placement.hardware.flops()
         return {
-            "download_bytes": hub.download_bytes(self.name) if questions else 0,
+            "download_bytes": hub.download_bytes(self.model.pinned_name) if questions else 0,
             "questions": questions,
             "cached": len(texts) * per_row - questions,
             "seconds": questions * self.flops_per_answer(texts[:TYPICAL_TEXTS]) / rate,
         }
 
     def commit(self) -> str | None:
-        return hub.commit(self.name)
+        return self.model.commit
 
     def close(self) -> None:
         vars(self).pop("_score", None)
@@ -169,16 +172,20 @@ def _scorer(
 ) -> Callable[[Contexts], Iterator[Answered]]:
     source = opened()
     hardware = suited(hardware, source)
-    model = source.load(hardware.dtype).to(hardware.device).requires_grad_(False)
-    accelerate(model, hardware.dtype)
-    scorer = ContinuationScorer(model, continuations, hardware.batch_tokens)
+    with enough_memory(source.name, LESS_MEMORY):
+        model = source.load(hardware.dtype).to(hardware.device).requires_grad_(False)
+        accelerate(model, hardware.dtype)
+        scorer = ContinuationScorer(model, continuations, hardware.batch_tokens)
+        with trying(f"{source.name} cannot score the labels", "Choose another --teacher-model."):
+            next(scorer.batches(sample_tokens(model, SAMPLE_TOKENS).tolist()))
 
     def score(contexts: Contexts) -> Iterator[Answered]:
         start = time.perf_counter()
-        for batch, answers in scorer.batches(contexts):
-            if not np.isfinite(answers).all():
-                raise StillroomError(f"{source.name} gave scores that are not numbers. Try --device cpu.")
-            yield batch, answers, (time.perf_counter() - start) / len(batch)
-            start = time.perf_counter()
+        with enough_memory(f"{source.name}, even on one text at a time", LESS_MEMORY):
+            for batch, answers in scorer.batches(contexts):
+                if not np.isfinite(answers).all():
+                    raise StillroomError(f"{source.name} gave scores that are not numbers. Try --device cpu.")
+                yield batch, answers, (time.perf_counter() - start) / len(batch)
+                start = time.perf_counter()
 
     return score

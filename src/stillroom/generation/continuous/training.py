@@ -25,6 +25,7 @@ from stillroom.generation.continuous import corpus, folder
 from stillroom.generation.continuous.network import SCHEDULE_KNOTS, Denoiser, Shape, signal_and_noise
 from stillroom.generation.settings import DiffusionSettings
 from stillroom.modeling.devices import Hardware, choose_hardware
+from stillroom.modeling.memory import enough_memory
 from stillroom.modeling.training import Schedule, train
 
 FEWEST_TEXTS, HELD_OUT_ROWS, CHECKS = 20, 128, 8
@@ -48,6 +49,7 @@ PRESETS = {
 }
 
 
+@enough_memory("this training", "lower --batch-size")
 def train_diffusion(table: Source, out: Path, settings: DiffusionSettings) -> dict[str, Any]:
     preset, hardware = _preset(settings), choose_hardware(settings.device)
     texts = _texts(table, settings)

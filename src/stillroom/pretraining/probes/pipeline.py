@@ -16,6 +16,7 @@ from stillroom.core.settings import build
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.writing import table_writer
 from stillroom.modeling.devices import choose_hardware
+from stillroom.modeling.memory import enough_memory
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.pretraining.documents import Tally, causal, documents, row_length, spelled
 from stillroom.pretraining.probes.choices import Choices
@@ -37,6 +38,7 @@ def probe(model: str | Path, **settings: Any) -> list[dict[str, Any]]:
     return run(str(model), build(ProbeSettings, settings))
 
 
+@enough_memory("these probes", "choose a smaller model")
 def run(model: str, settings: ProbeSettings) -> list[dict[str, Any]]:
     check_report_name(settings.report)
     for path in (*settings.corpus, *settings.choices):

@@ -1,0 +1,78 @@
+"""What happens when a GPU runs out of memory: a batch is split, and if one row does not fit there is one message."""
+
+import gc
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.progress import notice
+
+Result = TypeVar("Result")
+
+# Apple's GPU, and CUDA outside torch's own allocator, raise a plain RuntimeError with these words.
+SYMPTOMS = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(symptom in str(error) for symptom in SYMPTOMS)
+
+
+@contextmanager
+def enough_memory(subject: str, remedy: str) -> Iterator[None]:
+    """Turn a lack of memory for `subject` into one message. `remedy` says how to need less, as in "choose a ..."."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise StillroomError(
+            f"The GPU has too little free memory for {subject}. Stop other programs that use it, {remedy}, or use"
+            " --device cpu."
+        ) from error
+
+
+class Splitter:
+    """Runs each batch whole, or in the parts that memory allows. Later batches start at the size that fitted."""
+
+    def __init__(self) -> None:
+        self.most_tokens: int | None = None
+
+    def map(self, work: Callable[[slice], Result], rows: int, width: int) -> Iterator[Result]:
+        """Yield `work` of consecutive slices that cover a batch of `rows` rows, each of `width` tokens.
+
+        A call that fails must leave nothing changed. If a single row does not fit, torch's error is raised.
+        """
+        start = 0
+        while start < rows:
+            size = rows - start
+            if self.most_tokens is not None:
+                size = min(size, max(1, self.most_tokens // width))
+
+            try:
+                result = work(slice(start, start + size))
+            except RuntimeError as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+            else:
+                yield result
+                start += size
+                continue
+
+            # Inside the handler, the traceback would still hold the failed call's tensors.
+            self._shrink(math.ceil(size / 2) * width)
+
+    def _shrink(self, tokens: int) -> None:
+        if self.most_tokens is None:
+            notice("The GPU ran out of memory, so the batches are split. The results stay the same.")
+        self.most_tokens = tokens
+
+        gc.collect()
+        torch.cuda.empty_cache()
+        if torch.backends.mps.is_available():
+            torch.mps.empty_cache()
