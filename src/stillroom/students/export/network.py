@@ -9,7 +9,7 @@ import onnx
 import torch
 from safetensors.torch import save_file
 
-from stillroom.core.errors import StillroomError
+from stillroom.core.errors import StillroomError, first_line
 from stillroom.students.networks import Outputs, Student
 
 OPSET = 23  # The first with a standard attention operator, which runs as one fused kernel.
@@ -25,20 +25,24 @@ class _Graph(torch.nn.Module):
         return tuple(output for output in self.student(input_ids, attention_mask) if output is not None)
 
 
-def export_network(student: Student) -> onnx.ModelProto:
+def export_network(student: Student, name: str = "The student") -> onnx.ModelProto:
     """The graph's outputs are the student's own, with no calibration yet. The adapters must have been merged."""
     mask = torch.ones(3, 7, dtype=torch.int64)
     mask[0, 5:] = 0
     outputs = Outputs._fields[: None if student.head.is_dirichlet else -1]
     inputs = {"input_ids": 5 * mask, "attention_mask": mask}
-    return traced(_Graph(student), inputs, outputs, {0: "rows", 1: "tokens"})
+    return traced(_Graph(student), inputs, outputs, {0: "rows", 1: "tokens"}, name)
 
 
 def traced(
-    module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: Sequence[str], free_axes: dict[int, str]
+    module: torch.nn.Module,
+    inputs: dict[str, torch.Tensor],
+    outputs: Sequence[str],
+    free_axes: dict[int, str],
+    name: str = "The student",
 ) -> onnx.ModelProto:
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
 
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -52,8 +56,8 @@ def traced(
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise StillroomError(f"The student cannot be written as ONNX: {cause}. Choose another --student.") from error
+        cause = first_line(error.__cause__ or error)
+        raise StillroomError(f"{name} cannot be written as ONNX: {cause}. Choose another --student.") from error
 
     assert program is not None
     graph = program.model_proto

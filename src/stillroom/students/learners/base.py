@@ -20,7 +20,9 @@ from stillroom.data.task import Task
 from stillroom.inference.policy import Stage
 from stillroom.llm.wording import Prompt
 from stillroom.modeling.devices import Hardware
+from stillroom.modeling.memory import enough_memory
 from stillroom.modeling.training import History
+from stillroom.modeling.trial import trying
 from stillroom.students.control import Regression, tuned_regression
 from stillroom.students.fitting import CHECKS, fit_student, run_student, schedule_for
 from stillroom.students.heads import dirichlet_head
@@ -30,6 +32,7 @@ from stillroom.students.settings import Recipe, TrainingSettings
 WARM_UP_ROWS = 256
 NAMED_LABELS = 10
 CPU_EFFICIENCY = 0.5  # The share of the measured matrix rate that a whole student reaches.
+TRIAL_TEXTS = ("the", "so that was the very old match today", "and then the new rain was so very bad " * 30)
 
 
 @dataclass(frozen=True)
@@ -100,8 +103,14 @@ class Learner(ABC):
         return self._seeded_student()
 
     def try_out(self) -> int:
-        """Load the student, so that a model that cannot serve is refused before any long work. Give its bytes."""
-        return sum(weight.nbytes for weight in self.student.parameters())
+        """Load the student and run it, so that one that cannot serve is refused before any long work. Give its bytes.
+
+        Neither its weights nor the random state change.
+        """
+        with trying(f"{self.name} cannot be run as a student", "Choose another --student."):
+            student = self.student
+            run_student(student, self.hardware, self.tokens(TRIAL_TEXTS), title=None)
+        return sum(weight.nbytes for weight in student.parameters())
 
     def training(self, rows: int) -> TrainingSettings:
         return self.recipe.training
@@ -152,7 +161,7 @@ class Learner(ABC):
         return Trained(self.control, self.fit(training, tuning, checkpoints))
 
     def _seeded_student(self) -> Student:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), enough_memory(self.name, "choose a smaller model"):
             torch.default_generator.manual_seed(self.recipe.seed)
             return self._untrained_student().to(self.hardware.device)
 

@@ -11,7 +11,6 @@ import numpy as np
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import notice
-from stillroom.core.tokens import limited
 from stillroom.data.supervision import Supervision
 from stillroom.data.targets import Examples
 from stillroom.data.task import Task
@@ -24,9 +23,10 @@ from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import History
 from stillroom.students.export.network import export_network, save_weights
+from stillroom.students.export.trial import try_export
 from stillroom.students.fitting import run_student
-from stillroom.students.framing import framed_tokenizer, label_tokens
-from stillroom.students.learners.base import Exported, Learner, Trained
+from stillroom.students.framing import encoder_tokenizer, framed_tokenizer, label_tokens
+from stillroom.students.learners.base import TRIAL_TEXTS, Exported, Learner, Trained
 from stillroom.students.networks import AdaptedStudent, CausalStudent, EncoderStudent, Logits
 from stillroom.students.settings import ENCODER, Recipe
 
@@ -36,7 +36,6 @@ FROZEN_IN_EMBEDDERS = 0.5
 FROZEN_IN_LANGUAGE_MODELS = 0.2
 BACKWARD_COST = 1.4  # Of a forward pass through the adapted blocks.
 MAX_TOKENS = 256
-PADDING_POSITIONS = 2  # RoBERTa's family spends these on padding.
 
 
 class PretrainedLearner(Learner):
@@ -63,9 +62,13 @@ class PretrainedLearner(Learner):
             self._dialogue = Dialogue(model, task.labels.names, (), max_tokens)
             self.tokenizer, self._text_starts = framed_tokenizer(self._dialogue, prompt)
         else:
-            positions = getattr(model.config, "max_position_embeddings", model.context + PADDING_POSITIONS)
-            longest = min(max_tokens, model.context, positions - PADDING_POSITIONS)
-            self.tokenizer = limited(model.tokenizer.backend_tokenizer, longest)
+            self.tokenizer, self._text_starts = encoder_tokenizer(model, max_tokens)
+
+    def try_out(self) -> int:
+        """The export is tried first, on a copy that is freed before the student is loaded."""
+        shortest, *others = self.tokens(TRIAL_TEXTS)
+        try_export(self.model, self._around(), [[shortest], others])
+        return super().try_out()
 
     def untrained_copy(self) -> "PretrainedLearner":
         """Give a learner of the same model with a student of its own. The two share the frozen embeddings."""
@@ -98,10 +101,10 @@ class PretrainedLearner(Learner):
         return embedded + exported
 
     def download_bytes(self) -> int | None:
-        return hub.download_bytes(self.name)
+        return hub.download_bytes(self.model.pinned_name)
 
     def commit(self) -> str | None:
-        return hub.commit(self.name)
+        return self.model.commit
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Once the student has trained, the model is loaded again for any text that it had not embedded."""
@@ -131,7 +134,7 @@ class PretrainedLearner(Learner):
         """The adapters are merged into the weights, so the student trains no further."""
         notice("Writing the student as ONNX.")
         merge_adapters(self.student.cpu().backbone.base_model)
-        yield Exported(WHOLE_MODEL, export_network(self.student))
+        yield Exported(WHOLE_MODEL, export_network(self.student, self.name))
 
     def save(self, folder: Path) -> None:
         save_weights(self.student, folder)
@@ -147,7 +150,14 @@ class PretrainedLearner(Learner):
         if self._dialogue:
             tokens = label_tokens(self._dialogue.continuations)
             return partial(CausalStudent, label_tokens=tokens, text_starts=self._text_starts, **shape)
-        return partial(EncoderStudent, classes=len(self.task.labels), **shape)
+        return partial(
+            EncoderStudent,
+            classes=len(self.task.labels),
+            pooling=self.model.embedder.pooling,
+            prompt_tokens=self._text_starts,
+            left_to_right=self.model.left_to_right,
+            **shape,
+        )
 
     def _origin(self) -> object:
-        return hub.revision(self.name), self.recipe.lora
+        return hub.revision(self.model.pinned_name), self.recipe.lora, self.model.embedder
