@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.stats import norm, t
+from scipy.special import ndtri, stdtr, stdtrit  # In a loop, scipy.stats spends most of its time checking arguments.
+from scipy.stats import norm
 
 LEVEL, POWER = 0.05, 0.8
 JACKKNIFE_GROUPS = 40
@@ -20,7 +21,7 @@ class Estimate:
     @property
     def half_width(self) -> float:
         """Of the 95% interval."""
-        return float(t.isf(LEVEL / 2, self.freedom) * self.error)
+        return float(-stdtrit(self.freedom, LEVEL / 2) * self.error)
 
     @property
     def p(self) -> float:
@@ -30,14 +31,14 @@ class Estimate:
     @property
     def detectable(self) -> float:
         """The true difference that one such test would find in about four runs of five."""
-        return self.half_width + float(t.ppf(POWER, self.freedom) * self.error)
+        return self.half_width + float(stdtrit(self.freedom, POWER) * self.error)
 
     def p_equivalent(self, margin: float) -> float:
         """Two one-sided tests, against a difference of `margin` or more in either direction."""
         return self._beyond(margin - abs(self.mean))
 
     def _beyond(self, distance: float) -> float:
-        return float(t.sf(distance / self.error, self.freedom)) if self.error else float(distance <= 0)
+        return float(stdtr(self.freedom, -distance / self.error)) if self.error else float(distance <= 0)
 
 
 def crossed(values: np.ndarray) -> Estimate:
@@ -60,7 +61,7 @@ def crossed(values: np.ndarray) -> Estimate:
 
     # So few seeds may agree by luck, and would then claim the items' many degrees of freedom. So the seeds' share is
     # taken at the upper end of what they leave plausible.
-    plausible = of_seeds * (t.isf(LEVEL / 2, seeds - 1) / norm.isf(LEVEL / 2)) ** 2
+    plausible = of_seeds * (stdtrit(seeds - 1, LEVEL / 2) / ndtri(LEVEL / 2)) ** 2
     freedom = (plausible + of_items) ** 2 / (plausible**2 / (seeds - 1) + of_items**2 / (items - 1))
     return Estimate(mean, float(np.sqrt(of_seeds + of_items)), float(freedom))
 
