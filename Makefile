@@ -3,8 +3,9 @@ BIN := .venv/bin
 # A test's oracle. It asks for torchvision without using it, and a torchvision that does not match torch's build breaks
 # transformers. What it does use is in the dev extra.
 ORACLE := laplace-torch curvlinops-for-pytorch backpack-for-pytorch
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo reference test
+.PHONY: demo reference lint test test-slow test-all
 demo: .venv/installed
 	$(BIN)/stillroom distill examples/support_messages.csv --config examples/support.toml --out runs/demo
 	$(BIN)/stillroom predict runs/demo examples/new_messages.csv --out runs/demo/predictions.csv
@@ -13,12 +14,20 @@ demo: .venv/installed
 reference: .venv/installed
 	$(BIN)/python tests/cli/test_reference.py
 
-test: .venv/installed
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test: lint
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed
+	$(PYTEST) -m slow
+
+test-all: lint
+	$(PYTEST)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

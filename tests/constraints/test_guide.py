@@ -125,6 +125,7 @@ def real(request):
     return rule, tokenizer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["probs", "logits"])
 def test_gradients_on_a_real_vocabulary_agree_with_float64(real, backend, device, form):
     rule, tokenizer = real
@@ -245,6 +246,7 @@ for flag in False, True:
 """
 
 
+@pytest.mark.slow
 def test_the_triton_kernels_compile_for_a_gpu(tmp_path):
     """The interpreter checks their results, but takes code that the compiler would not."""
     pytest.importorskip("triton")

@@ -151,6 +151,7 @@ def test_a_contradiction_names_both_sides():
         Constraint.from_regex("a") & Constraint.containing("b")
 
 
+@pytest.mark.slow
 def test_real_patterns_agree_with_re(data):
     compiled = 0
     for line in (data / "regexlib" / "regexes.jsonl").read_text(encoding="utf-8").strip().split("\n"):

@@ -227,7 +227,9 @@ def union_of_references(count, following):
     }
 
 
-@pytest.mark.parametrize(("count", "following"), [(4, lambda n: range(4)), (7, lambda n: [(n + 1) % 7])])
+@pytest.mark.parametrize(
+    ("count", "following"), [pytest.param(4, lambda n: range(4), marks=pytest.mark.slow), (7, lambda n: [(n + 1) % 7])]
+)
 def test_mutual_recursion_is_narrowed_and_not_refused(count, following):
     schema = union_of_references(count, following)
     rule = Constraint.from_json_schema(schema)
@@ -301,11 +303,11 @@ def nested(depth):
         ({"maximum": 10**400}, "a double can hold"),
         ({"$id": "x://[", "items": {"$id": "b"}}, "Make each a URI"),
         (pydantic.create_model("Hook", call=(Callable, ...)), "Cannot generate a JsonSchema"),
-        (union_of_references(20, lambda n: [n + 1] * (n < 19)), "too large"),
+        pytest.param(union_of_references(20, lambda n: [n + 1] * (n < 19)), "too large", marks=pytest.mark.slow),
         (closed(a={}) | {"minProperties": 10**9}, "too large"),
         (int, "or a Pydantic model"),
         (nested(100), "nests too deep"),
-        (string(minLength=10**9), "too large"),
+        pytest.param(string(minLength=10**9), "too large", marks=pytest.mark.slow),
     ],
 )
 def test_a_schema_that_cannot_be_used_is_explained(schema, message):
@@ -317,6 +319,7 @@ def lines(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").strip().split("\n")]
 
 
+@pytest.mark.slow
 def test_real_schemas_get_their_instances_right(data):
     instances, right = defaultdict(list), 0
     for instance in lines(data / "jsonschemabench" / "instances.jsonl"):
@@ -333,6 +336,7 @@ def test_real_schemas_get_their_instances_right(data):
     assert right >= 275
 
 
+@pytest.mark.slow
 def test_no_invalid_instance_of_the_official_suite_is_accepted(data):
     judged = 0
     for file in (data / "json-schema-test-suite" / "draft2020-12").glob("*.json"):

@@ -33,8 +33,8 @@ def streamed(layer, inputs, filters, budget, start):
     return torch.cat(outputs, 1)
 
 
-def test_all_32_filters_agree_with_an_arbitrary_precision_solution():
-    length = 64
+@pytest.mark.parametrize("length", [34, pytest.param(64, marks=pytest.mark.slow)])
+def test_all_32_filters_agree_with_an_arbitrary_precision_solution(length):
     with mpmath.workdps(70):
         matrix = mpmath.matrix(
             [[mpmath.mpf(2) / ((i + j) ** 3 - (i + j)) for j in range(1, length + 1)] for i in range(1, length + 1)]
@@ -77,10 +77,11 @@ def test_the_three_forms_agree_and_so_do_their_gradients(steps, budget, gate):
 
 
 @pytest.mark.parametrize("budget", [2, 8, 32])
-def test_the_state_stays_accurate_over_16384_steps(budget):
-    filters, (layer, inputs) = Filters(16_384, 32), layer_and_inputs(16_384)
+@pytest.mark.parametrize("steps", [1200, pytest.param(16_384, marks=pytest.mark.slow)])
+def test_the_state_stays_accurate_over_a_long_sequence(steps, budget):
+    filters, (layer, inputs) = Filters(steps, 32), layer_and_inputs(steps)
     with torch.no_grad():
-        close(streamed(layer, inputs, filters, budget, 16_300), layer.reference(inputs, filters, budget))
+        close(streamed(layer, inputs, filters, budget, steps - 84), layer.reference(inputs, filters, budget))
 
 
 @given(st.integers(2, 300), st.sampled_from(BUDGETS), st.data())

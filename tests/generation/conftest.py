@@ -40,10 +40,10 @@ def folders(tmp_path_factory, causal, masked, seq2seq, continuous):
 
 @pytest.fixture(scope="session")
 def continuous(tmp_path_factory):
+    """It has learned next to nothing, like the other models here."""
     from stillroom.generation.continuous.training import train_diffusion
     from stillroom.generation.settings import DiffusionSettings
 
     out = tmp_path_factory.mktemp("continuous")
-    results = train_diffusion(tiny.table(400).select("text"), out, DiffusionSettings(steps=80, length=32, batch_size=8))
-    assert results["loss"] < results["untrained_loss"]
+    train_diffusion(tiny.table(20).select("text"), out, DiffusionSettings(steps=1, length=32, batch_size=2))
     return out

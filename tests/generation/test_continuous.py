@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import languages
@@ -138,10 +139,16 @@ def test_an_ancestral_step_keeps_the_forward_process_joint_distribution():
     )
 
 
-def test_guidance_itself_brings_samples_to_the_constraint(continuous):
+def test_a_model_learns_and_guidance_itself_brings_its_samples_to_the_constraint(tmp_path, monkeypatch):
+    preset = training.PRESETS["cpu"]
+    monkeypatch.setitem(training.PRESETS, "cpu", replace(preset, shape=replace(preset.shape, width=64, blocks=2)))
+    settings = DiffusionSettings(steps=80, length=32, batch_size=8)
+    results = training.train_diffusion(tiny.table(400).select("text"), tmp_path, settings)
+    assert results["loss"] < results["untrained_loss"]
+
     rule = sr.Constraint.containing(["soup", "frost"])
     unguided, guided = (
-        sr.generate(continuous, rule, samples=16, steps=48, guidance={"scale": scale, "schedule": "rising"})
+        sr.generate(tmp_path, rule, samples=16, steps=48, guidance={"scale": scale, "schedule": "rising"})
         for scale in (0, 2.5)
     )
     assert sum(each.matched_unaided for each in unguided) <= 2

@@ -19,7 +19,12 @@ SCHEMA = {
     "properties": {"a": {"type": "string"}, "n": {"type": "array", "items": {"type": "integer", "maximum": 9}}},
     "required": ["a", "n"],
 }
-WORD = sr.Constraint.from_regex("[a-z]+")
+
+
+@pytest.fixture(scope="module")
+def word():
+    """Built at import, it would have every worker compile the automata."""
+    return sr.Constraint.from_regex("[a-z]+")
 
 
 def quick(kind):
@@ -45,21 +50,21 @@ def test_every_sample_is_whole_within_its_budget(folders, kind, spare):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_seed_decides_the_samples_and_leaves_torchs_own_state_alone(folders, kind):
+def test_a_seed_decides_the_samples_and_leaves_torchs_own_state_alone(folders, kind, word):
     before = torch.get_rng_state()
     first, again, other = (
-        sr.generate(folders[kind], WORD, samples=4, max_tokens=6, seed=seed, **quick(kind)) for seed in (1, 1, 2)
+        sr.generate(folders[kind], word, samples=4, max_tokens=6, seed=seed, **quick(kind)) for seed in (1, 1, 2)
     )
     assert first == again != other
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_greedy_output_does_not_depend_on_its_batch_and_keeps_the_prompts_order(causal):
+def test_greedy_output_does_not_depend_on_its_batch_and_keeps_the_prompts_order(causal, word):
     model, tokenizer = causal
     prompts = ["the cat sat", "a", "once upon a time, the mat"]
-    together = sr.generate(model, WORD, prompt=prompts, tokenizer=tokenizer, max_tokens=5)
-    assert together == [sr.generate(model, WORD, prompt=each, tokenizer=tokenizer, max_tokens=5)[0] for each in prompts]
-    assert len(sr.generate(model, WORD, prompt=prompts, tokenizer=tokenizer, max_tokens=5, beams=3)) == 3
+    together = sr.generate(model, word, prompt=prompts, tokenizer=tokenizer, max_tokens=5)
+    assert together == [sr.generate(model, word, prompt=each, tokenizer=tokenizer, max_tokens=5)[0] for each in prompts]
+    assert len(sr.generate(model, word, prompt=prompts, tokenizer=tokenizer, max_tokens=5, beams=3)) == 3
 
 
 def test_the_model_is_shown_the_schema_in_its_chat_template_and_no_control_token_of_the_prompts(causal):
@@ -94,11 +99,11 @@ def test_the_tightest_budget_forces_a_string_but_not_a_fixed_text(folders, kind)
         assert (sample.text, sample.forced) == ("<>", forced)
 
 
-def test_a_models_saved_preferences_change_nothing(causal):
+def test_a_models_saved_preferences_change_nothing(causal, word):
     model, options = copy.deepcopy(causal[0]), {"tokenizer": causal[1], "samples": 6, "temperature": 2, "max_tokens": 5}
     model.generation_config.update(do_sample=True, min_p=0.9, prompt_lookup_num_tokens=3, repetition_penalty=3.0)
     with torch.inference_mode():
-        assert sr.generate(model, WORD, **options) == sr.generate(causal[0], WORD, **options)
+        assert sr.generate(model, word, **options) == sr.generate(causal[0], word, **options)
     assert model.generation_config.min_p == 0.9
 
 
@@ -114,11 +119,11 @@ def test_filling_keeps_spaces_and_markup(masked):
     assert all(re.fullmatch(r"the \S* </s> sat", each.text) for each in samples)
 
 
-def test_dreams_tokenizer_is_read_without_its_own_class(tmp_path, monkeypatch):
+def test_dreams_tokenizer_is_read_without_its_own_class(tmp_path, monkeypatch, word):
     languages.byte_level().backend_tokenizer.model.save(str(tmp_path))
     config = SimpleNamespace(model_type="Dream")
     monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", lambda *_, **__: config)
-    assert WORD.for_tokenizer(Pretrained.open(str(tmp_path)).tokenizer).min_tokens == 1
+    assert word.for_tokenizer(Pretrained.open(str(tmp_path)).tokenizer).min_tokens == 1
 
 
 def test_gaps_are_filled_and_the_rest_is_kept(masked):
@@ -147,11 +152,11 @@ class Echo(torch.nn.Module):
 
 
 @pytest.mark.parametrize(("model_type", "shift"), [("llada", 0), ("Dream", 1)])
-def test_models_trained_to_diffuse_end_by_themselves_and_settle_the_surest_first(model_type, shift):
+def test_models_trained_to_diffuse_end_by_themselves_and_settle_the_surest_first(model_type, shift, word):
     tokenizer = languages.byte_level()
     tokens = [*tokenizer.convert_tokens_to_ids(["x", "y"]), 0, 0]
     model = Echo(model_type, tokens, shift)
-    (sample,) = sr.generate(model, WORD, tokenizer=tokenizer, max_tokens=4, steps=2)
+    (sample,) = sr.generate(model, word, tokenizer=tokenizer, max_tokens=4, steps=2)
     assert (sample.text, sample.forced) == ("xy", False)
     assert model.seen == [[400] * 4, [400, 400, 0, 0]]
 
@@ -174,22 +179,23 @@ def test_models_trained_to_diffuse_end_by_themselves_and_settle_the_surest_first
         ("causal", {"prompt": [None]}, "not a text"),
     ],
 )
-def test_a_request_that_cannot_be_met_is_refused(folders, kind, settings, message):
+def test_a_request_that_cannot_be_met_is_refused(folders, kind, settings, message, word):
     with pytest.raises(sr.StillroomError, match=message):
-        sr.generate(folders[kind], WORD, **settings)
+        sr.generate(folders[kind], word, **settings)
 
 
-def test_a_model_that_cannot_generate_is_refused(encoder, tmp_path):
+def test_a_model_that_cannot_generate_is_refused(encoder, tmp_path, word):
     with pytest.raises(sr.StillroomError, match="no layer that predicts tokens"):
-        sr.generate(encoder, WORD)
+        sr.generate(encoder, word)
     headless = tiny.saved(tmp_path / "headless", tiny.model("llama", vocab_size=400), languages.byte_level())
     with pytest.raises(sr.StillroomError, match="saved without lm_head"):
-        sr.generate(headless, WORD)
+        sr.generate(headless, word)
     words = tiny.saved(tmp_path, tiny.model("bert", transformers.AutoModelForMaskedLM), tiny.tokenizer())
     with pytest.raises(sr.StillroomError, match="cannot be aligned"):
-        sr.generate(words, WORD)
+        sr.generate(words, word)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "answerdotai/ModernBERT-base"])
 def test_a_real_model_knows_the_answer(name):
     try:

@@ -1,8 +1,11 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
+import polars as pl
 import pytest
 import step_gradients
 import torch
@@ -11,6 +14,7 @@ from step_gradients import DOCUMENTS, WEIGHT, model, packed, separate
 
 import stillroom as sr
 from stillroom.modeling.devices import Hardware
+from stillroom.modeling.training import CHECKPOINTS
 from stillroom.pretraining import fitting, loss, pipeline
 from stillroom.pretraining.isolation import isolates
 
@@ -47,7 +51,31 @@ def test_packed_documents_give_the_loss_and_gradients_of_separate_ones(kind, spl
     same(packed(model(kind), **split), separate(model(kind)))
 
 
-def test_so_they_do_on_two_processes_replicated_or_sharded(tmp_path):
+def one_of_two(rank):
+    """A process that exchanges nothing, so that it keeps its own loss and gradients."""
+    return SimpleNamespace(
+        rank=rank,
+        size=2,
+        share=lambda module, shards: module,
+        accumulating=lambda shared, last: nullcontext(),
+        mean=float,
+        whole=torch.detach,
+    )
+
+
+@pytest.mark.parametrize("most", [1, 4096])
+def test_the_mean_of_two_processes_shares_is_the_whole_step(most):
+    (first, ours), (second, theirs) = (
+        packed(model("llama"), one_of_two(rank), micro_batch_tokens=most) for rank in range(2)
+    )
+    gradients = {name: (ours[name] + theirs[name]) / 2 for name in ours}
+
+    assert first != second
+    same(((first + second) / 2, gradients), separate(model("llama")))
+
+
+@pytest.mark.slow
+def test_two_processes_replicated_or_sharded_give_the_loss_and_gradients_of_separate_documents(tmp_path):
     torchrun(step_gradients.__file__, tmp_path / "results.pt")
     results = torch.load(tmp_path / "results.pt")
 
@@ -137,6 +165,21 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(base, posts, tm
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
 
 
+def test_a_stopped_run_refuses_another_corpus_or_setting(base, posts, tmp_path, monkeypatch):
+    stop_at(monkeypatch, 11)
+    with pytest.raises(KeyboardInterrupt):
+        sr.pretrain(base, posts, tmp_path, **QUICK)
+    checkpoint = tmp_path / CHECKPOINTS / "training.pt"
+    saved = checkpoint.read_bytes()
+
+    with pytest.raises(sr.StillroomError, match="a change in the corpus"):
+        sr.pretrain(base, pl.read_csv(posts).head(599), tmp_path, **QUICK)
+    with pytest.raises(sr.StillroomError, match=r"a change in --length \(it was unset\)"):
+        sr.pretrain(base, posts, tmp_path, length=5, **QUICK)
+    assert checkpoint.read_bytes() == saved
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--shard"], ["--shard", "--lora", 4]])
 def test_two_processes_finish_a_run_that_one_began(base, posts, tmp_path, monkeypatch, flags):
     settings = QUICK | {"lora": 4 if "--lora" in flags else None}

@@ -50,6 +50,7 @@ def test_the_result_is_a_plain_checkpoint_that_has_learned_to_end(run):
     assert model(ids).logits[0, -1].argmax() == words.eos_token_id
 
 
+@pytest.mark.slow
 def test_distill_takes_the_result_as_its_student(run, tmp_path):
     training = {"epochs": 12, "learning_rate": 1e-2}
     model = sr.distill(tiny.table(500), tmp_path, student=str(run / "model"), teacher="labels", training=training)
@@ -83,6 +84,7 @@ def test_the_plan_trains_nothing_and_foretells_the_run(command, run, base, posts
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_run_refuses_changes_and_then_resumes_exactly(command, base, posts, tmp_path):
     out, flags = tmp_path / "run", (*FLAGS, "--epochs", 6)
     checkpoint, arguments = out / CHECKPOINTS / "training.pt", ("pretrain", base, posts, "--out", out, *flags)

@@ -257,6 +257,7 @@ def test_sigterm_lets_accepted_requests_finish(toy_run):
         assert server.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(client, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     line = [sys.executable, "-m", "schemathesis.cli", "run", f"{client.base_url}/openapi.json", "--checks", checks]

@@ -70,6 +70,14 @@ def unreliable(request, number):
     return ways[draw // 3 % len(ways)] if draw % 3 == 0 else completion(request)
 
 
+def test_failing_calls_are_made_again_until_every_opinion_is_in(server):
+    server.behave = unreliable
+
+    np.testing.assert_allclose(np.exp(ask(server.url).log_probs), BELIEFS, atol=1e-6)
+    assert len(server.requests) > 60
+
+
+@pytest.mark.slow
 def test_failing_calls_and_a_kill_midway_leave_the_opinions_of_a_clean_run(server, tmp_path, monkeypatch):
     midway = threading.Event()
 
