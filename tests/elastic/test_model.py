@@ -84,13 +84,17 @@ def test_each_objective_is_its_formula():
 
 
 def test_a_next_token_model_learns_at_every_budget_what_only_the_past_can_tell():
-    model = built("language")[0]
-    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    """At a constant rate and with no clipping the loss spikes, and the result depends on where training stops."""
+    model, steps = built("language")[0], 200
+    optimizer = torch.optim.Adam(model.parameters(), 0.02, fused=True)
+    decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     inputs = torch.tensor([1, 1, 2, 2] * 9).unfold(0, 32, 1)[:4]
-    for _ in range(120):
+    for _ in range(steps):
         optimizer.zero_grad()
         model.loss(inputs).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
+        decay.step()
     for budget in (2, 32):
         assert torch.equal(model(inputs, budget=budget)[:, 2:-1].argmax(2), inputs[:, 3:])
 
