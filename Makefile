@@ -5,7 +5,7 @@ BIN := .venv/bin
 ORACLE := laplace-torch curvlinops-for-pytorch backpack-for-pytorch
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo reference lint test test-slow test-all
+.PHONY: demo reference lint test test-quick test-slow test-all
 demo: .venv/installed
 	$(BIN)/stillroom distill examples/support_messages.csv --config examples/support.toml --out runs/demo
 	$(BIN)/stillroom predict runs/demo examples/new_messages.csv --out runs/demo/predictions.csv
@@ -20,7 +20,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# The static checks use one core, so they run beside the tests.
+test: .venv/installed
+	$(MAKE) --jobs 2 lint test-quick
+
+test-quick: .venv/installed
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed
