@@ -51,9 +51,12 @@ def test_the_result_is_a_plain_checkpoint_that_has_learned_to_end(run):
 
 
 @pytest.mark.slow
-def test_distill_takes_the_result_as_its_student(run, tmp_path):
-    training = {"epochs": 12, "learning_rate": 1e-2}
-    model = sr.distill(tiny.table(500), tmp_path, student=str(run / "model"), teacher="labels", training=training)
+def test_distill_takes_the_result_as_its_student(teacher, tmp_path):
+    """A causal student reads its labels' frozen output rows, which differ little in a base that never saw the words."""
+    texts = tiny.table(100).select("text")
+    sr.pretrain(teacher, texts, tmp_path / "adapted", tokens_per_step=128, learning_rate=1e-3, probe={"samples": 0})
+    student, training = str(tmp_path / "adapted" / "model"), {"epochs": 8, "learning_rate": 1e-2}
+    model = sr.distill(tiny.table(500), tmp_path / "run", student=student, teacher="labels", training=training)
     new = tiny.table(100, seed=3)
     assert (model.predict(new["text"])["prediction"] == new["label"]).mean() > 0.6  # Chance is a third.
 
