@@ -3,6 +3,7 @@ import os
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # As the command line does. It must precede torch.
 
 import pytest
+import shared_traces
 import torch
 from filelock import FileLock
 from hypothesis import settings
@@ -47,6 +48,19 @@ def shared(tmp_path_factory, worker_id):
         return root / name
 
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def traces_are_shared(shared):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.onnx, "export", shared_traces.exporter(shared))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def slow_tests_trace_afresh(request, monkeypatch):
+    if request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(torch.onnx, "export", shared_traces.EXPORT)
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,7 @@ from stillroom.modeling.pretrained import Pretrained
 from stillroom.teachers.linearised import LinearisedEnsemble
 from stillroom.teachers.local import LocalEnsemble
 
+pytestmark = pytest.mark.slow
 assert_same = partial(assert_frame_equal, abs_tol=1e-5)
 
 

@@ -27,6 +27,8 @@ SHOTS = [
     ("My invoice is wrong.", "billing"),
 ]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):

@@ -13,6 +13,7 @@ MESSAGES = Path(__file__).parents[2] / "examples" / "support_messages.csv"
 TEACHER, MULTILINGUAL = "google/flan-t5-base", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
+@pytest.mark.slow
 def test_english_rows_with_no_labels_teach_a_multilingual_student_other_languages(tmp_path):
     try:
         for name in (TEACHER, MULTILINGUAL):

@@ -24,7 +24,7 @@ RANDOM = np.random.default_rng(0)
 TOKENS = [RANDOM.integers(4, 40, length).tolist() for length in [1, 2, 60, *RANDOM.integers(9, 30, 60)]]
 
 
-def exported(kind, form="matched"):
+def exported(kind, form="matched", seed=0):
     """A student with adapters that do something, its outputs a row at a time, and its graph."""
     if kind in CAUSAL:
         changes = {"num_key_value_heads": 1} if kind == "llama" else {}
@@ -33,6 +33,7 @@ def exported(kind, form="matched"):
     else:
         student = EncoderStudent(tiny.model(kind, initializer_range=0.1), classes=3, rank=4, frozen_share=0.5)
     student.eval().head = dirichlet_head(DirichletSettings(form=form), 32)
+    torch.manual_seed(seed)
     with torch.no_grad():
         for weight in student.parameters():
             if weight.requires_grad:
@@ -58,13 +59,28 @@ def bert():
     return outputs, graph.SerializeToString()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "form"),
-    [("roberta", "softplus"), ("modernbert", "matched"), ("distilbert", "fixed"), ("mpnet", "matched")]
+    [
+        ("bert", "matched"),
+        ("roberta", "softplus"),
+        ("modernbert", "matched"),
+        ("distilbert", "fixed"),
+        ("mpnet", "matched"),
+    ]
     + [(kind, "matched") for kind in CAUSAL],
 )
 def test_batched_onnx_agrees_with_unbatched_torch(kind, form, tmp_path):
     expected, graph = exported(kind, form)
+    for name, values in run(graph, tmp_path).items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-4)
+
+
+def test_a_shared_trace_computes_with_the_weights_of_each_student(bert, tmp_path):
+    expected, graph = exported("bert", seed=1)
+
+    assert not np.allclose(expected["logits"], bert[0]["logits"], atol=1e-2)
     for name, values in run(graph, tmp_path).items():
         np.testing.assert_allclose(values, expected[name], atol=1e-4)
 

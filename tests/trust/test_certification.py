@@ -156,3 +156,7 @@ def test_a_modest_model_that_only_just_missed_still_answers_its_rows():
 
     assert (tested.certificates["only"].certified, tested.certificates["only"].answered) == (False, 45)
     assert hopeless.certificates["only"].answered < 10
+
+
+def test_no_error_is_presumed_unless_one_is_given():
+    assert most_lenient_passing(Candidate(sure(10), sure(45)), 0.05, 0.1) is not None

@@ -56,6 +56,14 @@ def test_a_slightly_easier_sample_is_refused_sooner_at_the_top_of_the_table(shif
     assert clustered(sample, others) == bool(position)
 
 
+def test_a_label_that_only_one_side_is_given_is_found_among_many():
+    spread = np.linspace(0, 1, 200)
+    common = np.arange(200) % 20
+    with_another = Features(spread, spread, np.where(np.arange(200) < 60, 20, common), spread)
+
+    assert not outputs_alike(with_another, with_another._replace(decisions=common))
+
+
 def test_a_mark_that_only_some_rows_have_is_found():
     random = np.random.default_rng(0)
     plain, marked = ([f"{text} {mark}" for text in texts(100, random)] for mark in ".?")

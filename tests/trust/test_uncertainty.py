@@ -64,6 +64,17 @@ def test_candidates_cover_as_promised_though_a_rare_class_is_often_missing():
     assert 0.9 - 3 * np.std(covered) / np.sqrt(len(covered)) <= np.mean(covered) < 0.93
 
 
+@pytest.mark.parametrize(("rows", "error", "threshold"), [(18, 0.05, 0), (19, 0.05, 1), (38, 0.05, 1), (99, 0.29, 29)])
+def test_the_threshold_is_the_conformal_order_statistic(rows, error, threshold):
+    assert candidate_threshold(np.arange(rows, 0, -1.0), error) == threshold
+
+
+def test_a_label_at_the_threshold_is_a_candidate_and_so_is_each_rows_likeliest():
+    mask = candidate_mask(np.array([[0.5, 0.375, 0.125], [0.34, 0.33, 0.33]]), 0.375)
+
+    assert mask.tolist() == [[True, True, False], [True, False, False]]
+
+
 def test_with_too_few_rows_every_label_is_a_candidate():
     logits, truth = task(10)
     probabilities = softmax(logits, axis=1)
