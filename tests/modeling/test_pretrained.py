@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers.utils import chat_template_utils
 
 from stillroom.core.errors import StillroomError
+from stillroom.generation.sampler import chat_tokens
 from stillroom.llm.wording import build_prompts
 from stillroom.modeling.dialogue import Dialogue
 from stillroom.modeling.pretrained import Pretrained
@@ -134,3 +135,11 @@ def test_a_template_that_prints_the_date_is_the_same_on_every_day(monkeypatch):
         return rendered("{{ strftime_now('%Y-%m-%d') }} " + tiny.CHAT)
 
     assert on(datetime(2030, 5, 6)) == on(datetime(2030, 5, 7)) == "2025-01-01 " + rendered(tiny.CHAT)
+
+
+def test_generation_starts_after_the_thinking_block_too():
+    tokenizer = tiny.tokenizer("$A", chat_template=tiny.CHAT + "<think>")
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokens = chat_tokens(Pretrained("tiny", tiny.config("llama"), tokenizer), "soup")
+
+    assert tokenizer.convert_ids_to_tokens(tokens[-2:]) == ["<think>", "</think>"]

@@ -287,3 +287,11 @@ def test_a_t5_encoder_with_a_prompt_serves_through_a_whole_run(tmp_path):
     assert (model.predict(fresh["text"])["prediction"] == fresh["label"]).mean() > 0.8
     assert Tokenizer.from_file(str(folder / "tokenizer.json")).encode("soup").tokens[:3] == ["<s>", "Topic", ":"]
     assert isinstance(Pretrained.open(str(folder)).load(), transformers.T5EncoderModel)
+
+
+def test_a_language_model_that_declares_a_pooling_is_an_encoder_only_as_a_student(tmp_path):
+    name = embedder(tmp_path, tiny.model("llama", transformers.AutoModelForCausalLM), {"pooling_mode": "lasttoken"})
+    student = learner_of(name).model
+
+    assert (student.kind, student.opener()().kind) == ("encoder", "encoder")
+    assert Pretrained.open(name).kind == "causal"

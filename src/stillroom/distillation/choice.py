@@ -95,7 +95,7 @@ class Parts:
 
     @property
     def teacher_is_encoder(self) -> bool:
-        return self.teacher_model is not None and self.teacher_model.kind == "encoder"
+        return self.teacher_model is not None and self.teacher_model.as_student().kind == "encoder"
 
     def open(self, name: str) -> Pretrained:
         return Pretrained.open(name, self.settings.trust_remote_code)

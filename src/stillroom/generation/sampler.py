@@ -14,6 +14,7 @@ from stillroom.constraints.constraint import Constraint
 from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
 from stillroom.generation.settings import GenerateSettings
+from stillroom.modeling.chats import close_thinking
 from stillroom.modeling.pretrained import Pretrained
 
 Tokens = list[int]
@@ -105,7 +106,7 @@ def with_schema(prompt: str, rule: Constraint) -> str:
 def chat_tokens(model: Pretrained, prompt: str) -> Tokens:
     turn = [{"role": "user", "content": model.defused(prompt)}]
     text = model.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True, enable_thinking=False)
-    return model.tokenizer.encode(text, add_special_tokens=False)
+    return model.tokenizer.encode(close_thinking(text), add_special_tokens=False)
 
 
 def declared_ends(*holders: Any) -> list[int]:

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ class Pretrained:
     trust_remote_code: bool = False
     commit: str | None = None
     """The Hub's commit that the configuration came from. The tokenizer and the weights come from it too."""
+    for_embedding: bool = False
+    """Whether it is wanted as a student. A language model that declares a pooling then counts as an encoder."""
 
     @classmethod
     def open(cls, name: str, trust_remote_code: bool = False, commit: str | None = None) -> "Pretrained":
@@ -48,7 +50,10 @@ class Pretrained:
     def opener(self) -> Callable[[], "Pretrained"]:
         """Opens this model again, in a process with another working folder or on another machine."""
         name = str(Path(self.name).resolve()) if Path(self.name).is_dir() else self.name
-        return partial(Pretrained.open, name, self.trust_remote_code, self.commit)
+        return partial(_reopened, name, self.trust_remote_code, self.commit, self.for_embedding)
+
+    def as_student(self) -> "Pretrained":
+        return replace(self, for_embedding=True)
 
     @property
     def pinned_name(self) -> str:
@@ -66,9 +71,10 @@ class Pretrained:
 
     @property
     def kind(self) -> str:
-        """`seq2seq`, `encoder` or `causal`. A model that was made to embed texts is an encoder, on any architecture."""
+        """`seq2seq`, `encoder` or `causal`. A model that attends both ways is an encoder, on any architecture."""
         seq2seq = getattr(self.config, "is_encoder_decoder", False)
-        if self._saved_as_encoder or not (seq2seq or self.left_to_right) or self.embedder.pooling:
+        embeds = self.for_embedding and self.embedder.pooling
+        if self._saved_as_encoder or not (seq2seq or self.left_to_right) or embeds:
             return "encoder"
         return "seq2seq" if seq2seq else "causal"
 
@@ -160,6 +166,10 @@ class Pretrained:
             "causal": transformers.AutoModelForCausalLM,
             "encoder": transformers.AutoModel,
         }[self.kind]
+
+
+def _reopened(name: str, trust_remote_code: bool, commit: str | None, for_embedding: bool) -> Pretrained:
+    return replace(Pretrained.open(name, trust_remote_code, commit), for_embedding=for_embedding)
 
 
 def _in_use(encoder: Any, names: Iterable[str]) -> list[str]:

@@ -44,7 +44,7 @@ class PretrainedLearner(Learner):
     def __init__(self, model: Pretrained, task: Task, recipe: Recipe, hardware: Hardware, prompt: Prompt) -> None:
         """A causal model reads each text inside `prompt`, unless a teacher's prompts show a better one."""
         super().__init__(model.name, task, recipe, hardware)
-        self.model = model
+        self.model = model = model.as_student()
         self.frozen_share = FROZEN_IN_LANGUAGE_MODELS if model.predicts_words else FROZEN_IN_EMBEDDERS
         self.step_cost = 1 + BACKWARD_COST * (1 - self.frozen_share)
         self.stage_costs = {WHOLE_MODEL: 1.0}
