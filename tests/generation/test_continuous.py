@@ -5,6 +5,7 @@ from pathlib import Path
 
 import languages
 import numpy as np
+import polars as pl
 import pytest
 import tiny
 import torch
@@ -142,8 +143,12 @@ def test_an_ancestral_step_keeps_the_forward_process_joint_distribution():
 def test_a_model_learns_and_guidance_itself_brings_its_samples_to_the_constraint(tmp_path, monkeypatch):
     preset = training.PRESETS["cpu"]
     monkeypatch.setitem(training.PRESETS, "cpu", replace(preset, shape=replace(preset.shape, width=64, blocks=2)))
+
+    # A model of short texts often writes the two required words alone, so that independent samples coincide.
+    random = np.random.default_rng(0)
+    texts = [" ".join([text, *random.choice(tiny.FILLER, 8)]) for text in tiny.table(400)["text"]]
     settings = DiffusionSettings(steps=80, length=32, batch_size=8)
-    results = training.train_diffusion(tiny.table(400).select("text"), tmp_path, settings)
+    results = training.train_diffusion(pl.DataFrame({"text": texts}), tmp_path, settings)
     assert results["loss"] < results["untrained_loss"]
 
     rule = sr.Constraint.containing(["soup", "frost"])
