@@ -5,11 +5,16 @@ BIN := .venv/bin
 ORACLE := laplace-torch curvlinops-for-pytorch backpack-for-pytorch
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo reference lint test test-quick test-slow test-all
+.PHONY: demo mutants reference lint test test-quick test-slow test-all
 demo: .venv/installed
 	$(BIN)/stillroom distill examples/support_messages.csv --config examples/support.toml --out runs/demo
 	$(BIN)/stillroom predict runs/demo examples/new_messages.csv --out runs/demo/predictions.csv
 	@$(BIN)/python examples/show.py runs/demo/predictions.csv
+
+# It lists the changes to trust/ that no test noticed. docs/architecture.md says which of them may be left.
+mutants: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/mutmut run
+	$(BIN)/mutmut results
 
 reference: .venv/installed
 	$(BIN)/python tests/cli/test_reference.py

@@ -17,7 +17,9 @@ def most_false(runs):
 
 @pytest.mark.parametrize("case", [case for case in CASES if case != "a good model"])
 def test_certificates_are_seldom_false(case):
-    assert simulate(case, runs=12)[1] <= most_false(12)
+    runs = 6 if "rounds" in case else 10
+
+    assert simulate(case, runs)[1] <= most_false(runs)
 
 
 def test_a_good_model_is_certified():

@@ -20,8 +20,8 @@ TEXTS = TABLE["text"].to_list()
 RELEASED = Path(__file__).parents[1] / "promises" / "stored" / "classifier-1"
 
 
-def test_each_round_of_labels_is_a_later_look_and_a_repeated_round_is_not(tmp_path):
-    settings = {"teacher": "labels", "student": "elastic", "elastic": {"channels": 2}, "training": {"epochs": 1}}
+def test_each_round_of_labels_is_a_later_look_and_a_repeated_round_is_not(encoder, tmp_path):
+    settings = {"teacher": "labels", "student": encoder, "training": {"epochs": 1}}
     looks = []
     for labels in (250, 250, 400):
         sr.distill(tiny.table(400, labelled=labels), tmp_path, **settings)

@@ -91,12 +91,13 @@ def test_labels_that_start_alike_get_distinct_tokens():
 
 
 def test_a_student_of_votes_is_as_divided_as_the_voters(toy_settings, tmp_path, float32):
+    """With a few hundred rows, so small a model learns them by heart, and on new rows its share falls to about 0.53."""
     divided = pl.col("label") == "sport"
-    table = tiny.table(400).select("text", votes_yes=pl.when(divided).then(6).otherwise(0), votes_no=4)
+    table = tiny.table(2000).select("text", votes_yes=pl.when(divided).then(6).otherwise(0), votes_no=4)
     model = sr.distill(
         table,
         tmp_path,
-        **toy_settings | {"labels": None, "teacher": "votes", "training": {"epochs": 15, "learning_rate": 0.02}},
+        **toy_settings | {"labels": None, "teacher": "votes", "training": {"epochs": 3, "learning_rate": 0.01}},
     )
     predicted = model.predict(NEW["text"], probabilities=True).with_columns(NEW["label"])
 

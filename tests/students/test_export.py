@@ -115,14 +115,15 @@ def test_onnx_runtime_fuses_the_transformer(bert, tmp_path):
 
 
 def test_int8_stays_close_to_float_and_ignores_the_batch(bert, tmp_path):
-    expected, graph = bert[0]["logits"], onnx.load_from_string(bert[1])
+    """The embeddings are compared, since a random head makes the size of the logits a matter of luck."""
+    expected, graph = bert[0]["pooled"], onnx.load_from_string(bert[1])
     quantize(graph, TOKENS[::2], 0, tmp_path / "ranges.onnx")
-    together = run(graph, tmp_path, int8=True)["logits"]
+    together = run(graph, tmp_path, int8=True)["pooled"]
     alone = Runtime(tmp_path / "model.onnx", pad_id=0, int8=True)
 
     assert sum(node.op_type == "MatMulInteger" for node in graph.graph.node) == 12
     assert np.linalg.norm(together - expected) < 0.03 * np.linalg.norm(expected)
-    np.testing.assert_allclose(together, [alone.run([row])["logits"][0] for row in TOKENS], atol=1e-5)
+    np.testing.assert_allclose(together, [alone.run([row])["pooled"][0] for row in TOKENS], atol=1e-5)
 
 
 def test_a_graph_too_large_for_one_file_keeps_its_weights_beside_it(bert, tmp_path, monkeypatch):

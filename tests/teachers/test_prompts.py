@@ -151,7 +151,7 @@ def test_a_damaged_cache_names_the_remedy(teacher, empty_cache):
 
 def test_prompts_are_dealt_evenly_and_more_only_adds():
     texts = [f"text {number}" for number in range(1800)]
-    two, three = choose_members(texts, 9, 2)(texts, 9, 3)
+    two, three = choose_members(texts, 9, 2), choose_members(texts, 9, 3)
 
     assert (two.sum(1) == 2).all()
     assert (three >= two).all()

@@ -1,0 +1,79 @@
+"""More of what users stored: format 2, and the kinds of format 1 that test_stored.py lacks.
+
+As there, no file in stored/ is ever changed, and each expected*.json has what the files' own release made of them.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import tiny
+from polars.testing import assert_frame_equal
+
+import stillroom as sr
+from stillroom.inference.folder import FORMAT, Manifest
+from stillroom.llm.chat import Chat
+from stillroom.llm.wording import build_prompts
+from stillroom.teachers.endpoint import EndpointEnsemble
+
+STORED = Path(__file__).parent / "stored"
+EXPECTED = [json.loads((STORED / name).read_text()) for name in ("expected-1-more.json", "expected-2.json")]
+CASES = [case | {"texts": expected["texts"]} for expected in EXPECTED for case in expected["classifiers"]]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['folder']} {case['budget']}")
+def test_a_classifier_predicts_as_it_did(case):
+    model = sr.Classifier.from_pretrained(STORED / case["folder"], budget=case["budget"])
+    expected = pl.DataFrame(case["rows"], infer_schema_length=None)
+    tolerance = 2e-2 if "int8" in case["folder"] else 1e-3  # Another processor may round an 8-bit activation otherwise.
+
+    assert_frame_equal(
+        model.predict(case["texts"], probabilities=True), expected, check_dtypes=False, abs_tol=tolerance
+    )
+
+
+@pytest.mark.parametrize("folder", ["classifier-1", "classifier-1-elastic", "classifier-1-int8"])
+def test_a_migrated_folder_keeps_all_that_a_program_may_read_at_the_top(folder, command, tmp_path):
+    command("export", STORED / folder, "--out", tmp_path / "new")
+    old, new = (json.loads((each / "stillroom.json").read_text()) for each in (STORED / folder, tmp_path / "new"))
+
+    assert new["format"] == FORMAT
+    assert new["certificate"].items() >= old["certificate"].items()
+    for key in old.keys() - {"format", "certificate", "offers", "budget"}:
+        assert new[key] == old[key]
+    assert Manifest.load(tmp_path / "new") == Manifest.load(STORED / folder)
+
+
+def test_a_run_folder_keeps_its_ledger_and_knows_the_rows_that_it_has_seen(command, tmp_path):
+    tiny.table(700).write_csv(tmp_path / "table.csv")
+    ledger = Manifest.load(STORED / "run-2" / "model").ledger
+
+    assert [look.risk for look in ledger.looks] == pytest.approx([0.06, 0.02])
+    assert json.loads(command("evaluate", STORED / "run-2", tmp_path / "table.csv", "--json")[1])["seen"]["rows"] > 350
+
+
+def test_replies_that_were_paid_for_are_found_under_the_same_keys(empty_cache):
+    empty_cache.mkdir()
+    shutil.copy(STORED / "endpoint-answers-1.sqlite", empty_cache / "answers.sqlite")
+    names = ["food", "sport"]
+    chat = Chat("http://127.0.0.1:9/v1", 1)
+    ensemble = EndpointEnsemble(chat, "stored", names, build_prompts(names, ["", ""], None), (), 1, None)
+
+    assert ensemble.bill(["the soup", "our goal"], 3).calls == 0
+    np.testing.assert_allclose(ensemble.ask(["the soup", "our goal"], 3)[0].mean()[:, 0], [0.75, 0.125], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"pad_id": "0"}, {"int8": "no"}, {"default_policy": "7"}, {"stages": []}, {"task": "ranking"}, {"sha256": {}}],
+    ids=str,
+)
+def test_a_wrong_value_in_the_manifest_is_reported_as_damage(change, tmp_path):
+    path = shutil.copytree(STORED / "classifier-2", tmp_path / "model") / "stillroom.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+
+    with pytest.raises(sr.StillroomError, match=r"stillroom\.json is damaged"):
+        sr.Classifier.from_pretrained(path.parent)
