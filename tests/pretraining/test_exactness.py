@@ -14,7 +14,7 @@ from step_gradients import DOCUMENTS, WEIGHT, model, packed, separate
 
 import stillroom as sr
 from stillroom.modeling.devices import Hardware
-from stillroom.modeling.training import CHECKPOINTS
+from stillroom.core.run_folder import CHECKPOINTS
 from stillroom.pretraining import fitting, loss, pipeline
 from stillroom.pretraining.isolation import isolates
 
