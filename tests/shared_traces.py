@@ -12,6 +12,7 @@ from stillroom.core.hashing import fingerprint
 
 EXPORT = torch.onnx.export
 PLAIN = (bool, int, float, str)
+UNTRACED = ("_name_or_path", "initializer_range", "architectures", "dtype", "transformers_version")
 
 
 def architecture(module):
@@ -22,7 +23,7 @@ def architecture(module):
             key: value for key, value in vars(part).items() if isinstance(value, PLAIN) and key != "name_or_path"
         }
         config = getattr(part, "config", None)
-        config = config.to_dict() | {"_name_or_path": ""} if hasattr(config, "to_dict") else config
+        config = config.to_dict() | dict.fromkeys(UNTRACED) if hasattr(config, "to_dict") else config
         parts.append((name, type(part).__qualname__, settings, config))
     return parts, {name: (weight.shape, weight.dtype) for name, weight in weights(module).items()}
 

@@ -61,6 +61,7 @@ def test_a_pickle_holds_the_model_and_no_internal_name(fitted):
     np.testing.assert_array_equal(pickle.loads(stored).predict_proba(NEW["text"]), fitted.predict_proba(NEW["text"]))
 
 
+@pytest.mark.slow
 def test_a_pipeline_is_cross_validated_with_missing_labels(unfitted):
     pipeline = make_pipeline(FunctionTransformer(lambda frame: frame[["body"]].map(str.lower)), unfitted)
     X = pd.DataFrame({"body": TABLE["text"].str.to_uppercase(), "y": range(300)})

@@ -14,6 +14,8 @@ from transformers import AutoModelForCausalLM
 import stillroom as sr
 from stillroom.inference.classifier import Engine
 
+pytestmark = pytest.mark.slow
+
 QUIET = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 

@@ -163,6 +163,7 @@ def test_long_rows_are_cut_and_counted_and_empty_ones_have_no_budget(run, capsys
     assert answers["budget"].to_list() == [4, 4, None]
 
 
+@pytest.mark.slow
 def test_a_prompted_teacher_and_a_named_tokenizer_and_no_stale_graphs(run, tmp_path, toy_settings, encoder):
     out = shutil.copytree(run, tmp_path / "run")
     own = {"elastic": {"tokenizer": encoder, "channels": 2}}
@@ -173,6 +174,7 @@ def test_a_prompted_teacher_and_a_named_tokenizer_and_no_stale_graphs(run, tmp_p
     assert [file.name for file in (out / "model").glob("*.onnx")] == ["model.onnx"]
 
 
+@pytest.mark.slow
 def test_the_control_with_no_spectral_term_learns_from_votes(tmp_path):
     rows = tiny.table(600).select("text", rater_1=pl.col("label"), rater_2=pl.col("label"))
     assert accuracy(sr.distill(rows, tmp_path / "run", teacher="votes", elastic={"channels": 0}, **QUICK)) > 0.9

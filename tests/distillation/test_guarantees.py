@@ -15,11 +15,10 @@ def most_false(runs):
     return binom.isf(1e-4, runs, 0.1)
 
 
+@pytest.mark.parametrize("runs", [8, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", [case for case in CASES if case != "a good model"])
-def test_certificates_are_seldom_false(case):
-    runs = 6 if "rounds" in case else 10
-
-    assert simulate(case, runs)[1] <= most_false(runs)
+def test_certificates_are_seldom_false(case, runs):
+    assert simulate(case, runs, seed=1)[1] <= most_false(runs)
 
 
 def test_a_good_model_is_certified():

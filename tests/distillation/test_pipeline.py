@@ -113,7 +113,7 @@ def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_se
 
 def test_labels_on_the_top_of_a_sorted_table_get_no_certificate_and_a_sheet_of_the_whole_table(toy_settings, tmp_path):
     table = tiny.table(600).sort("label").with_columns(label=pl.when(pl.int_range(600) < 300).then("label"))
-    sr.distill(table, tmp_path, **toy_settings | {"labels": None, "teacher": "labels"})
+    sr.distill(table, tmp_path, **toy_settings | {"teacher": "labels"})
     metrics = metrics_of(tmp_path)
 
     assert metrics["verdict"][0].startswith("Uncertified: the labelled rows are clearly unlike the others")

@@ -42,6 +42,7 @@ def test_when_the_prompts_fail_their_pilot_the_labels_teach_through_laplace(toy_
     assert "uncertainty, in the student" in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_causal_student_reads_its_label_tokens_under_the_heaviest_prompt_and_keeps_no_example(
     toy_settings, teacher, tmp_path
 ):
@@ -93,7 +94,7 @@ def test_labels_that_start_alike_get_distinct_tokens():
 def test_a_student_of_votes_is_as_divided_as_the_voters(toy_settings, tmp_path, float32):
     """With a few hundred rows, so small a model learns them by heart, and on new rows its share falls to about 0.53."""
     divided = pl.col("label") == "sport"
-    table = tiny.table(2000).select("text", votes_yes=pl.when(divided).then(6).otherwise(0), votes_no=4)
+    table = tiny.table(2000).select("text", votes_yes=pl.when(divided).then(6).otherwise(0), votes_no=4, votes_unsure=0)
     model = sr.distill(
         table,
         tmp_path,
@@ -107,6 +108,7 @@ def test_a_student_of_votes_is_as_divided_as_the_voters(toy_settings, tmp_path, 
     assert metrics_of(tmp_path)["certificate"]["against"] == "teacher"
 
 
+@pytest.mark.slow
 def test_a_run_through_an_endpoint_makes_the_calls_of_its_plan_and_writes_no_key(
     command, server, encoder, empty_cache, tmp_path
 ):

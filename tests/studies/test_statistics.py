@@ -20,6 +20,7 @@ def worlds(seeds, items, by_seed, by_item):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "items"), [(3, 200), (5, 200), (3, 8)])
 @pytest.mark.parametrize(("by_seed", "by_item"), [(0, 0), (0, 2), (0.1, 0.5), (0.1, 1), (0.3, 1), (0.3, 2), (2, 0)])
 def test_a_crossed_interval_holds_its_level_wherever_the_variation_lies(seeds, items, by_seed, by_item):
