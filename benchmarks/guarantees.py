@@ -22,7 +22,7 @@ from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.certification import certify
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.tuning import Pass, Tuning
+from stillroom.distillation.tuning import NOVELTY_ROWS, Pass, Tuning
 from stillroom.inference.policy import Route
 from stillroom.teachers.labels import LabelsTeacher
 from stillroom.teachers.protocol import Teaching
@@ -33,6 +33,7 @@ MAX_ERROR = 0.05
 CONFIDENCE = 0.9
 JUST_OVER = 0.0501  # With this error on every row, any certificate is false, and is as likely as a false one can be.
 LABELS = ["no", "yes"]
+TRAINED_DOUBT = 0.9  # The share of its doubt that the model keeps about a row that it trained on.
 POPULATION = 100_000
 
 
@@ -96,13 +97,13 @@ class SimulatedModel:
         }
 
 
-class RefusingTeacher:
-    """It is right on every row, and refuses the hard ones."""
+class SimulatedTeacher:
+    """It is right on every row that it answers."""
 
     max_rows = None
 
-    def __init__(self, rows):
-        counts = np.eye(2)[rows["truth"]] * ~rows["hard"].to_numpy()[:, None]
+    def __init__(self, rows, refuses_hard_rows):
+        counts = np.eye(2)[rows["truth"]] * ~(rows["hard"].to_numpy() & refuses_hard_rows)[:, None]
         self.counts = dict(zip(rows["text"], counts, strict=True))
 
     def answer(self, development, held_out):
@@ -116,7 +117,9 @@ class RefusingTeacher:
 
 def run(table, model, teacher, ledger=None, votes=()):
     """Do what `distill` does, without training."""
-    development, audit = split(read_rows(table, DistillSettings(labels=LABELS, text_column=("text",), votes=votes)))
+    label_column = "label" if "label" in table else "none"
+    settings = DistillSettings(labels=LABELS, text_column=("text",), label_column=label_column, votes=votes)
+    development, audit = split(read_rows(table, settings))
     if audit is None:
         development, audit = split_for_agreement(development, teacher.max_rows)
     teaching, opinions = teacher.answer(development, audit.rows.without_labels())
@@ -126,7 +129,13 @@ def run(table, model, teacher, ledger=None, votes=()):
     unseen = development[np.r_[roles.tuning, roles.reference]]
     truth = np.r_[Task.decide(supervision.targets(roles.tuning).mean), np.full(len(roles.reference), NO_LABEL)]
     outputs = {name: each.outputs for name, each in model.run(unseen.texts).items()}
-    tuning = Tuning(rows=unseen, truth=truth, outputs=outputs, temperature=1.0)
+    trained = development[np.sort(roles.training)[:NOVELTY_ROWS]]
+    memorised = model.run(trained.texts)[model.default_route].outputs
+    probabilities = memorised["probabilities"]
+    memorised["probabilities"] = probabilities.round() + TRAINED_DOUBT * (probabilities - probabilities.round())
+    tuning = Tuning(
+        rows=unseen, truth=truth, outputs=outputs, temperature=1.0, trained_rows=trained, trained_outputs=memorised
+    )
     return certify(model, tuning, audit, opinions, ledger or Ledger(), MAX_ERROR, CONFIDENCE)
 
 
@@ -136,8 +145,8 @@ def labelled(rows, count):
 
 
 def one_run(world, random, routes=1):
-    rows = world.draw(2000, random)
-    return run(labelled(rows, 1500), SimulatedModel(rows, random, routes), LabelsTeacher()).policies.values()
+    rows = world.draw(1000, random)
+    return run(labelled(rows, 1000), SimulatedModel(rows, random, routes), LabelsTeacher()).policies.values()
 
 
 def several_budgets(world, random):
@@ -145,11 +154,11 @@ def several_budgets(world, random):
 
 
 def four_rounds(world, random):
-    """Each round labels 300 more rows, and its model makes new mistakes, which is the worst case for a union bound."""
-    rows = world.draw(1500, random)
+    """Each round labels 200 more rows, and its model makes new mistakes, which is the worst case for a union bound."""
+    rows = world.draw(1000, random)
     policies = []
     ledger = Ledger()
-    for count in (600, 900, 1200, 1500):
+    for count in (400, 600, 800, 1000):
         audited = run(labelled(rows, count), SimulatedModel(rows, random), LabelsTeacher(), ledger)
         policies += audited.policies.values()
         ledger = audited.ledger
@@ -158,7 +167,7 @@ def four_rounds(world, random):
 
 def four_rounds_by_results(world, random):
     """The model keeps its mistakes. A user labels a few more rows after a near miss, and many more otherwise."""
-    rows = world.draw(2500, random)
+    rows = world.draw(1300, random)
     model = SimulatedModel(rows, random)
     policies = []
     ledger = Ledger()
@@ -167,7 +176,7 @@ def four_rounds_by_results(world, random):
         audited = run(labelled(rows, count), model, LabelsTeacher(), ledger)
         policies += audited.policies.values()
         ledger = audited.ledger
-        count += 150 if np.nanmean(audited.evidence.loss) < 0.8 * MAX_ERROR else 700
+        count += 100 if np.nanmean(audited.evidence.loss) < 0.8 * MAX_ERROR else 300
     return policies
 
 
@@ -184,9 +193,16 @@ def labels_on_easy_rows(world, random):
     return run(table, SimulatedModel(rows, random), LabelsTeacher()).policies.values()
 
 
+def labels_on_easy_rows_beside_a_teacher(world, random):
+    """The teacher answers the whole of a small table, so few rows without labels stay out of training."""
+    rows = world.draw(600, random)
+    table = labelled(rows, len(rows) - rows["hard"].sum())
+    return run(table, SimulatedModel(rows, random), SimulatedTeacher(rows, False)).policies.values()
+
+
 def refusing_teacher(world, random):
     rows = world.draw(2000, random)
-    return run(rows.select("text"), SimulatedModel(rows, random), RefusingTeacher(rows)).policies.values()
+    return run(rows.select("text"), SimulatedModel(rows, random), SimulatedTeacher(rows, True)).policies.values()
 
 
 HALF_HARD = World(error=0.005, hard_share=0.5, hard_error=0.3, hard_doubt=1.6)
@@ -202,6 +218,7 @@ CASES = {
         replace(HALF_HARD, hard_doubt=1, hard_word="vague"),
     ),
     "labels on the easy rows": (labels_on_easy_rows, HALF_HARD),
+    "labels on the easy rows, beside a teacher": (labels_on_easy_rows_beside_a_teacher, HALF_HARD),
     "a teacher that refuses the hard rows": (refusing_teacher, World(error=0.005, hard_share=0.08, hard_error=0.9)),
     "a teacher that refuses just enough": (refusing_teacher, World(error=0.0, hard_share=0.052, hard_error=1.0)),
 }

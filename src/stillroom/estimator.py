@@ -52,7 +52,8 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
     out: str | Path | None = None
 
     def fit(self, X: Any, y: Any = None) -> "DistilledClassifier":
-        table, settings = _table(X), {name: value for name, value in self.get_params().items() if value is not None}
+        table = _table(X)
+        settings = {name: value for name, value in self.get_params().items() if value is not None}
         labels = self._labels(y, len(table))
         column = LABELS + "_" * max(map(len, table.columns), default=0) if LABELS in table else LABELS
         table = table.with_columns(pl.Series(column, [None if one is None else str(one) for one in labels], pl.String))
@@ -98,7 +99,8 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the rows that have a label."""
-        said, labels = self.predict(X), _missing_as_none(y, len(_table(X)))
+        said = self.predict(X)
+        labels = _missing_as_none(y, len(_table(X)))
         if not any(map(_is_minus_one, self.classes_)):
             labels = _without_minus_one(labels)
         if not (known := [row for row, one in enumerate(labels) if one is not None]):
@@ -117,7 +119,8 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
 
     def _labels(self, y: Any, rows: int) -> list[Any]:
         """-1 is a class only if `labels` names it, or if there would otherwise be just one."""
-        labels, declared = _missing_as_none(y, rows), declared_labels(self.labels)
+        labels = _missing_as_none(y, rows)
+        declared = declared_labels(self.labels)
         if "-1" in declared.positions() if declared else len(set(labels) - {None}) < 3:
             return labels
         if declared is None and (count := sum(map(_is_minus_one, labels))):
@@ -129,7 +132,9 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.one_d_array, tags.target_tags.required = True, True, False
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        tags.target_tags.required = False
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

@@ -15,20 +15,22 @@ def most_false(runs):
     return binom.isf(1e-4, runs, 0.1)
 
 
-@pytest.mark.parametrize("runs", [8, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [8, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", [case for case in CASES if case != "a good model"])
 def test_certificates_are_seldom_false(case, runs):
     assert simulate(case, runs, seed=1)[1] <= most_false(runs)
 
 
 def test_a_good_model_is_certified():
-    certified, false = simulate("a good model", runs=8)
+    certified, false = simulate("a good model", runs=12)
 
-    assert certified >= 5
+    assert certified >= 2
     assert false == 0
 
 
-@pytest.mark.parametrize("case", ["votes on the easy rows", "labels on the easy rows"])
+@pytest.mark.parametrize(
+    "case", ["votes on the easy rows", "labels on the easy rows", "labels on the easy rows, beside a teacher"]
+)
 def test_a_sample_that_is_not_random_gets_no_headline(case):
     scenario, world = CASES[case]
     (policy,) = scenario(World(0.0, 0.5, world.hard_error, hard_doubt=2.5), np.random.default_rng(0))

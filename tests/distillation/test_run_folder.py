@@ -50,6 +50,22 @@ def test_another_table_starts_a_loop_of_its_own_and_a_grown_one_does_not(toy_run
     assert inherited_ledger([toy_run], other).looks == ()
 
 
+def test_further_texts_do_not_make_the_same_table_look_like_another():
+    further = [f"further {number}" for number in range(4000)]
+    record = RoleRecord.of({"training": TEXTS[:300], "audit": TEXTS[300:400], "further": further})
+
+    assert record.share_among(TEXTS) == 1
+    assert record.seen([further[0], "new"]).tolist() == [True, False]
+
+
+def test_a_filled_in_sheet_may_be_named_from_the_home_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copy(RELEASED.with_name("to_label.xlsx"), tmp_path)
+    DistillationFolder(tmp_path, [Path("~/to_label.xlsx")]).begin(read_rows(TABLE, DistillSettings()), 0)
+
+    assert "has been worked on" not in caplog.text
+
+
 def test_a_run_of_format_1_counts_as_the_first_look(tmp_path):
     shutil.copytree(RELEASED, tmp_path / "model")
 

@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from step_gradients import DOCUMENTS, WEIGHT, model, packed, separate
 
 import stillroom as sr
-from stillroom.modeling.devices import Hardware
 from stillroom.core.run_folder import CHECKPOINTS
+from stillroom.modeling.devices import Hardware
 from stillroom.pretraining import fitting, loss, pipeline
 from stillroom.pretraining.isolation import isolates
 

@@ -47,6 +47,23 @@ def test_a_migrated_folder_keeps_all_that_a_program_may_read_at_the_top(folder, 
     assert Manifest.load(tmp_path / "new") == Manifest.load(STORED / folder)
 
 
+@pytest.mark.parametrize(("stored", "meant"), [(0, False), (None, False), (1, True), ("no", True)])
+def test_format_1_may_hold_any_value_that_was_given_for_int8(stored, meant, tmp_path):
+    path = shutil.copytree(STORED / "classifier-1", tmp_path / "model") / "stillroom.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"int8": stored}))
+
+    assert Manifest.load(path.parent).int8 is meant
+
+
+def test_the_rule_at_the_top_is_true_of_the_whole_graph_in_an_exported_cascade(command, tmp_path):
+    command("export", STORED / "run-2", "--budget", "auto", "--out", tmp_path / "auto")
+    whole, auto = (
+        json.loads((each / "stillroom.json").read_text()) for each in (STORED / "run-2/model", tmp_path / "auto")
+    )
+
+    assert auto["rule"] == whole["rule"] != auto["policies"][auto["default_policy"]]["rule"]
+
+
 def test_a_run_folder_keeps_its_ledger_and_knows_the_rows_that_it_has_seen(command, tmp_path):
     tiny.table(700).write_csv(tmp_path / "table.csv")
     ledger = Manifest.load(STORED / "run-2" / "model").ledger

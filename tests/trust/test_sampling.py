@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stillroom.trust.sampling import FEWEST_COMPARED, Features, clustered, outputs_alike, texts_alike
+from stillroom.trust.sampling import FEWEST_COMPARED, Features, clustered, easier, outputs_alike, texts_alike
 
 WORDS = [f"w{number:03}" for number in range(300)]
 
@@ -23,6 +23,7 @@ def test_random_samples_are_nearly_always_alike():
     random = np.random.default_rng(0)
 
     assert sum(outputs_alike(outputs(120, random), outputs(400, random)) for _ in range(100)) >= 98
+    assert sum(easier(outputs(120, random, position=1), outputs(400, random)) for _ in range(100)) <= 6
     assert sum(texts_alike(texts(60, random), texts(100, random)) for _ in range(100)) >= 98
 
 
@@ -52,7 +53,7 @@ def test_a_slightly_easier_sample_is_refused_sooner_at_the_top_of_the_table(shif
 
     sample, others = evenly(135, shift, position), evenly(400, 0, 0)
 
-    assert outputs_alike(sample, others) == alike
+    assert easier(sample, others) != alike
     assert clustered(sample, others) == bool(position)
 
 
@@ -82,5 +83,6 @@ def test_too_few_rows_on_either_side_show_no_difference(rows, alike):
     short, long = texts(rows, random), texts(400, random, length=30)
 
     assert [outputs_alike(few, many), outputs_alike(many, few)] == [alike, alike]
+    assert easier(few, many) != alike
     assert clustered(few._replace(positions=few.positions + 1), many) != alike
     assert [texts_alike(short, long), texts_alike(long, short)] == [alike, alike]

@@ -8,6 +8,8 @@ from scipy.special import entr, log_softmax
 
 from stillroom.core.hashing import text_hashes
 
+LEAST_SPREAD = 1e-6  # Below this, one member has all the weight but for rounding.
+
 
 @dataclass(frozen=True)
 class Opinions:
@@ -65,7 +67,7 @@ class Opinions:
         Dividing by `1 - Σw²` removes that, so the figure does not depend on how many were asked.
         """
         spread = 1 - (self.shares**2).sum(1)
-        return disagreement.clip(min=0) / np.where(spread > 1e-6, spread, np.nan)
+        return disagreement.clip(min=0) / np.where(spread > LEAST_SPREAD, spread, np.nan)
 
     def adjusted(self, member_weights: np.ndarray, offsets: np.ndarray) -> "Opinions":
         """Reweigh the members, and add `offsets` (`[classes]` or `[members, classes]`) to their log-probabilities."""

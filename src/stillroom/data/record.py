@@ -20,7 +20,7 @@ from stillroom.core.progress import warn
 RECORD = "roles.parquet"
 HASH_SEED = 0  # It is not the run's seed, so the records of all runs can be compared.
 
-Role = Literal["training", "tuning", "audit"]
+Role = Literal["training", "tuning", "audit", "further"]  # Further texts trained, and are not the table's.
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,9 @@ class RoleRecord:
         return np.searchsorted(self._used, hashes, side="right") > np.searchsorted(self._used, hashes)
 
     def share_among(self, texts: Sequence[str]) -> float:
-        """Give the share of the recorded texts that are among `texts`."""
-        return float(np.isin(self.table["hash"].to_numpy(), text_hashes(texts, HASH_SEED)).mean())
+        """Give the share of the recorded rows of the table that are among `texts`."""
+        own = self.table.filter(pl.col("role") != "further")["hash"]
+        return float(np.isin(own.to_numpy(), text_hashes(texts, HASH_SEED)).mean())
 
     @cached_property
     def _used(self) -> np.ndarray:

@@ -46,7 +46,8 @@ class Ballots:
 def find_ballots(frame: pl.DataFrame, wanted: Sequence[str], known: LabelSet | None, source: str) -> Ballots:
     """The columns that `wanted` names, with * for anything, or else those whose names say that they hold votes."""
     chosen = [name for pattern in wanted for name in _matching(frame, pattern, source)]
-    counts, raters = {}, {}
+    counts = {}
+    raters = {}
     for name in dict.fromkeys(chosen) or frame.columns:
         cells = [cell for cell in _cells(frame[name]) if cell]
         numeric = bool(cells) and all(_NUMBER.fullmatch(cell) for cell in cells)
@@ -59,7 +60,8 @@ def find_ballots(frame: pl.DataFrame, wanted: Sequence[str], known: LabelSet | N
             raters[name] = _lists(frame[name])
         elif wanted:
             positions = known.positions() if known else {}
-            is_label, holds_labels = label_key(name) in positions, all(label_key(cell) in positions for cell in cells)
+            is_label = label_key(name) in positions
+            holds_labels = all(label_key(cell) in positions for cell in cells)
             if is_label == holds_labels and not (is_label and any(map(str.isalpha, name))):
                 raise StillroomError(
                     f'It is not clear whether the numbers in the column "{name}" of {source} are counts or labels.'
@@ -81,7 +83,8 @@ def find_ballots(frame: pl.DataFrame, wanted: Sequence[str], known: LabelSet | N
 
 def tally(frame: pl.DataFrame, ballots: Ballots, labels: LabelSet, source: str) -> np.ndarray:
     """`[rows, classes]`. An empty cell is no vote."""
-    votes, positions = np.zeros((len(frame), len(labels))), labels.positions()
+    votes = np.zeros((len(frame), len(labels)))
+    positions = labels.positions()
     for name, label in ballots.counts.items():
         if label_key(label) not in positions:
             raise StillroomError(

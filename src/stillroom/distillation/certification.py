@@ -16,7 +16,7 @@ from stillroom.trust.certification import Candidate, Sampling
 from stillroom.trust.conformal import candidate_threshold
 from stillroom.trust.evidence import Evidence
 from stillroom.trust.ledger import Ledger
-from stillroom.trust.sampling import Features, clustered, outputs_alike, texts_alike
+from stillroom.trust.sampling import Features, clustered, easier, outputs_alike, texts_alike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,12 +56,10 @@ def certify(
         name: Candidate(_tuning_evidence(task, tuning, name), _evidence(task, each.outputs, truth))
         for name, each in passes.items()
     }
-    sample, others = _compared(model, tuning, audit, passes)
+    whole_route = model.default_route
+    representative, together = _check_sample(task, audit, passes[whole_route].outputs, tuning, whole_route)
     sampling = Sampling(
-        against=audit.against,
-        refused=int((~known).sum()),
-        representative=outputs_alike(sample, others) and texts_alike(audit.eligible_texts, audit.other_texts),
-        passed_over=audit.passed_over,
+        against=audit.against, refused=int((~known).sum()), representative=representative, passed_over=audit.passed_over
     )
     tested = certification.certify(candidates, sampling, ledger, float(max_error), float(confidence))
 
@@ -74,13 +72,13 @@ def certify(
             certificate=tested.certificates[name],
         )
 
-    whole = candidates[model.default_route]
+    whole = candidates[whole_route]
     return Audited(
         policies={name: policy(name) for name in passes},
         ledger=tested.ledger,
         look=tested.look,
         risk=tested.risk,
-        clustered=clustered(sample, others),
+        clustered=together,
         passes=passes,
         truth=truth,
         evidence=whole.tuning + whole.audit,
@@ -112,15 +110,28 @@ def _tuning_evidence(task: Task, tuning: Tuning, route: str) -> Evidence:
     return Evidence(evidence.confidence, evidence.novelty, np.where(tuning.truth == NO_LABEL, np.nan, evidence.loss))
 
 
-def _compared(model: StagedModel, tuning: Tuning, audit: Audit, passes: dict[str, Pass]) -> tuple[Features, Features]:
-    """Give the features of the unseen rows that have labels or votes, and of those that lack them."""
-    outputs = (passes[model.default_route].outputs, tuning.outputs[model.default_route])
-    probabilities = np.concatenate([each["probabilities"] for each in outputs])
+def _check_sample(task: Task, audit: Audit, outputs: Outputs, tuning: Tuning, route: str) -> tuple[bool, bool]:
+    """Say whether the rows with labels or votes are like those without, and whether they stand together.
+
+    Where a teacher answers the whole table, few rows without labels are held out. So those that trained count too.
+    """
+    parts = ((audit.rows, outputs), (tuning.rows, tuning.outputs[route]), (tuning.trained_rows, tuning.trained_outputs))
+    probabilities = np.concatenate([each["probabilities"] for _, each in parts])
     columns = (
-        model.task.confidence(probabilities),
-        np.concatenate([each["novelty"] for each in outputs]),
-        model.task.decide(probabilities),
-        np.r_[audit.rows.positions, tuning.rows.positions],
+        task.confidence(probabilities),
+        np.concatenate([each["novelty"] for _, each in parts]),
+        task.decide(probabilities),
+        np.concatenate([rows.positions for rows, _ in parts]),
     )
-    in_sample = np.r_[np.ones(len(audit.rows), bool), eligible(tuning.rows, audit.against)]
-    return Features(*(column[in_sample] for column in columns)), Features(*(column[~in_sample] for column in columns))
+    lacking = ~np.concatenate([eligible(rows, audit.against) for rows, _ in parts])
+    unseen = np.arange(len(lacking)) < len(audit.rows) + len(tuning.rows)
+
+    sample, unseen_others, others = (
+        Features(*(column[rows] for column in columns)) for rows in (unseen & ~lacking, unseen & lacking, lacking)
+    )
+    alike = (
+        not easier(sample, others)
+        and outputs_alike(sample, unseen_others)
+        and texts_alike(audit.eligible_texts, audit.other_texts)
+    )
+    return alike, clustered(sample, others)

@@ -46,7 +46,7 @@ def run(table: Source, out: Path, settings: DistillSettings, teacher: Teacher | 
     # Whatever can fail is tried before the long work.
     if settings.ray:
         cluster.connect()
-    ledger = folder.begin(rows, weight_bytes=learner.try_out())
+    ledger = folder.begin(rows, weight_bytes=learner.try_out(settings.int8))
 
     teaching, audit_opinions = teacher.answer(development, audit.rows.without_labels())
     supervision = Supervision.of(development, teaching.answers)

@@ -114,7 +114,7 @@ def _verdict(policy: Policy, classes: dict[str, Figures], teaching: Teaching, cl
     certificate = policy.certificate
     verdict = [promise(certificate)]
     if certificate.certified:
-        verdict.append(conditions(certificate, from_votes=teaching.answers.replace_labels, clustered=clustered))
+        verdict.append(conditions(certificate, from_votes=teaching.kind == "votes", clustered=clustered))
     verdict += refusals(certificate)
     verdict += naming("Do not rely on it for", weak_spots(classes, certificate.max_error))
 

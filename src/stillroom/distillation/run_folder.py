@@ -45,10 +45,11 @@ class DistillationFolder(RunFolder):
         """Find out now, and not after the long work, whether the results can be written. Give the ledger so far."""
         self.claim()
         self.require_space(COPIES_OF_WEIGHTS * weight_bytes)
+        sheets = [sheet.expanduser() for sheet in self.annotations]
         for path in filled_sheets(self.path, tuple(rows.cells.columns)):
-            if not any(path.samefile(given) for given in self.annotations):
+            if not any(path.samefile(sheet) for sheet in sheets):
                 warn(f"{path} has been worked on, and this run does not use it. To use it, add --annotations {path}")
-        return inherited_ledger([self.path, *(sheet.expanduser().parent for sheet in self.annotations)], rows.texts)
+        return inherited_ledger([self.path, *(sheet.parent for sheet in sheets)], rows.texts)
 
     @contextmanager
     def new_model(self) -> Iterator[Path]:
@@ -140,8 +141,14 @@ def _manifest(steps: Steps) -> Manifest:
 
 def _record(steps: Steps) -> RoleRecord:
     rows = steps.supervision.rows
-    training = [*steps.supervision.training().texts, *(text for text, _ in rows.demonstrations)]
-    return RoleRecord.of({"training": training, "tuning": steps.tuning.rows.texts, "audit": steps.audit.rows.texts})
+    return RoleRecord.of(
+        {
+            "training": rows.texts_at(steps.supervision.roles.training),
+            "tuning": steps.tuning.rows.texts,
+            "audit": steps.audit.rows.texts,
+            "further": [*steps.supervision.answers.further_texts, *(text for text, _ in rows.demonstrations)],
+        }
+    )
 
 
 def _public_name(model: str) -> str:

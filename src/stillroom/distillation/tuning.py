@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -99,7 +100,7 @@ class StagedModel:
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """What the model made of the development rows that it was not trained on."""
+    """What the model made of the development rows."""
 
     rows: Rows
     """The tuning rows, and then the reference rows."""
@@ -109,6 +110,16 @@ class Tuning:
     """Each route's probabilities and novelty."""
     temperature: float
     """That of the whole model."""
+    trained_rows: Rows
+    """A random sample of the training rows."""
+    trained_outputs: Outputs
+    """The whole model's probabilities and novelty on those."""
+
+
+class _Calibrated(NamedTuple):
+    temperature: float
+    held_out: Outputs
+    trained: Outputs
 
 
 def tune(
@@ -119,8 +130,7 @@ def tune(
     calibrator = _Calibrator(learner, supervision, int8)
     float_graph = work / "float" / GRAPH if int8 else None
 
-    temperatures = {}
-    outputs = {}
+    calibrated = {}
     exports = learner.export(folder)
     with progress("Calibrating", sum(learner.stage_costs.values())) as advance:
         for exported in exports:
@@ -130,9 +140,10 @@ def tune(
                 save_graph(exported.graph, float_graph)
                 sample = learner.tokens(supervision.rows.texts_at(supervision.roles.training[:SCALE_ROWS]))
                 quantize(exported.graph, sample, learner.student.pad_id, work / "ranges.onnx")
-            temperatures[stage.name], outputs[stage.name] = calibrator.write(exported.graph, folder / stage.graph)
+            calibrated[stage.name] = calibrator.write(exported.graph, folder / stage.graph)
             advance(learner.stage_costs[stage])
 
+    outputs = {name: each.held_out for name, each in calibrated.items()}
     routes = {name: Route((name,)) for name in outputs}
     if len(routes) > 1:
         probabilities = {name: each["probabilities"] for name, each in outputs.items()}
@@ -152,7 +163,9 @@ def tune(
         rows=calibrator.held_out_rows,
         truth=calibrator.truth(),
         outputs={name: follow(task, route, outputs) for name, route in routes.items()},
-        temperature=temperatures[model.default_route],
+        temperature=calibrated[model.default_route].temperature,
+        trained_rows=calibrator.trained_rows,
+        trained_outputs=calibrated[model.default_route].trained,
     )
     return model, tuning
 
@@ -182,9 +195,10 @@ class _Calibrator:
         self.pad_id = learner.student.pad_id
         self.int8 = int8
 
-        familiar = np.sort(roles.training)[: max(NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS * len(rows.labels))]
-        self.familiar = learner.tokens(rows.texts_at(familiar))
-        self.familiar_classes = self.task.decide(supervision.targets(familiar).mean)
+        trained = np.sort(roles.training)[: max(NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS * len(rows.labels))]
+        self.trained_rows = rows[trained]
+        self.trained = learner.tokens(self.trained_rows.texts)
+        self.trained_classes = self.task.decide(supervision.targets(trained).mean)
 
         self.held_out_rows = rows[np.r_[roles.tuning, roles.reference]]
         self.held_out = learner.tokens(self.held_out_rows.texts)
@@ -196,19 +210,24 @@ class _Calibrator:
         truth[self.judged] = self.task.decide(self.targets)
         return truth
 
-    def write(self, graph: onnx.ModelProto, path: Path) -> tuple[float, Outputs]:
-        """Save the calibrated graph. Give its temperature, and its outputs on the held-out rows."""
+    def write(self, graph: onnx.ModelProto, path: Path) -> _Calibrated:
+        """Save the calibrated graph. Give its temperature and its outputs."""
         save_graph(graph, path)
         network = Runtime(path, self.pad_id, self.int8)
         held_out = network.run(self.held_out)
-        novelty = fit_novelty(network.run(self.familiar), self.familiar_classes, held_out)
+        trained = network.run(self.trained)
+        novelty = fit_novelty(trained, self.trained_classes, held_out)
         del network  # Windows cannot replace a file that is mapped.
 
         temperature = fit_temperature(held_out["logits"][self.judged], self.targets)
         add_trust(graph, len(self.task.labels), temperature, novelty)
         save_graph(graph, path)
-        probabilities = self.task.probabilities(held_out["logits"], temperature)
-        return temperature, {"probabilities": probabilities, "novelty": novelty.percentile(held_out)}
+
+        def calibrated(raw: Outputs) -> Outputs:
+            probabilities = self.task.probabilities(raw["logits"], temperature)
+            return {"probabilities": probabilities, "novelty": novelty.percentile(raw)}
+
+        return _Calibrated(temperature, calibrated(held_out), calibrated(trained))
 
 
 def _external_megabytes(folder: Path) -> float:

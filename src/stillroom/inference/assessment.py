@@ -10,12 +10,20 @@ from stillroom.core.metrics import Scored, figures, intervals, share_interval
 
 Figures = dict[str, Any]
 
+# A label or group is weak if half of its answers are wrong, or if its error is clearly over twice the limit.
+MOSTLY = 0.5
+FEWEST_ERRORS = 2
+WEAK_MULTIPLE = 2
+SIGNIFICANCE = 0.05
+FEWEST_UNANSWERED = 3
+
 
 def overall(scored: Scored, answered: np.ndarray | None = None) -> Figures:
     result: Figures = {"rows": len(scored)} | figures(scored)
     ranges: Figures = intervals(scored)
     if answered is not None:
-        count, errors = int(answered.sum()), int(scored.wrong[answered].sum())
+        count = int(answered.sum())
+        errors = int(scored.wrong[answered].sum())
         result |= {"coverage": count / len(scored), "accepted_error": _share(errors, count)}
         ranges |= {"coverage": share_interval(count, len(scored)), "accepted_error": share_interval(errors, count)}
     return result | {"intervals": ranges}
@@ -27,8 +35,10 @@ def per_class(scored: Scored, answered: np.ndarray, labels: Sequence[str]) -> di
     def tally(classes: np.ndarray, rows: np.ndarray | slice) -> list[int]:
         return np.bincount(classes[rows], minlength=len(labels)).tolist()
 
-    support, taken = tally(scored.truth, slice(None)), tally(scored.truth, answered)
-    said, right = tally(scored.prediction, answered), tally(scored.truth, answered & ~scored.wrong)
+    support = tally(scored.truth, slice(None))
+    taken = tally(scored.truth, answered)
+    said = tally(scored.prediction, answered)
+    right = tally(scored.truth, answered & ~scored.wrong)
     return {
         label: {
             "support": support[i],
@@ -51,7 +61,8 @@ def per_group(
         if not len(part):  # All its rows were seen in training.
             continue
         taken = answered[groups == index]
-        count, errors = int(taken.sum()), int(part.wrong[taken].sum())
+        count = int(taken.sum())
+        errors = int(part.wrong[taken].sum())
         classes = per_class(part, taken, labels)
         result[name] = {
             "support": len(part),
@@ -71,14 +82,16 @@ def weak_spots(tallies: dict[str, Figures], max_error: float) -> list[str]:
     """A phrase for each class or group that the overall figure hides, worst first."""
     found = []
     for name, tally in tallies.items():
-        support, answered, errors = tally["support"], tally["answered"], tally["errors"]
-        mostly_wrong = errors == answered > 0 or (errors >= 2 and 2 * errors >= answered)
-        beyond_luck = binom.sf(errors - 1, answered, max_error) < 0.05 / len(tallies)
-        if mostly_wrong or (beyond_luck and errors > 2 * max_error * answered):
+        support = tally["support"]
+        answered = tally["answered"]
+        errors = tally["errors"]
+        mostly_wrong = errors == answered > 0 or (errors >= FEWEST_ERRORS and errors >= MOSTLY * answered)
+        beyond_luck = binom.sf(errors - 1, answered, max_error) < SIGNIFICANCE / len(tallies)
+        if mostly_wrong or (beyond_luck and errors > WEAK_MULTIPLE * max_error * answered):
             found.append(
                 (-errors / answered, -errors, f'"{name}" ({errors} of its {answered} answered rows are wrong)')
             )
-        elif support >= 3 and not answered and any(other["answered"] for other in tallies.values()):
+        elif support >= FEWEST_UNANSWERED and not answered and any(other["answered"] for other in tallies.values()):
             found.append((0, -support, f'"{name}" (none of its {support} rows is answered)'))
     return [phrase for *_, phrase in sorted(found)]
 

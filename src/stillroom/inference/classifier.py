@@ -164,7 +164,8 @@ class Classifier:
             return joined_texts(text_table(texts), ["text"])
         if (frame := as_polars(texts)).is_empty():
             return []
-        frame, remembered = read_table(frame, TableOptions()), self._engine.manifest.text_columns
+        frame = read_table(frame, TableOptions())
+        remembered = self._engine.manifest.text_columns
         return joined_texts(frame, choose_text_columns(frame, TableOptions(), "the data frame", remembered))
 
 

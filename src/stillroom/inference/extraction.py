@@ -26,7 +26,10 @@ def export_folder(folder: Path, out: Path, budget: str | None) -> int:
         kept = (TOKENIZER, f"{GRAPH}.data", *(stage.graph for stage in earlier))
         files = {file: file for file in kept if file in files} | {last.graph: GRAPH}
         stages = (*earlier, replace(last, graph=GRAPH))
-        manifest = replace(manifest, stages=stages, policies={name: policy}, default_policy=name)
+
+        # A cascade keeps its last stage's own policy too, since the rule at the top of the manifest must be that one.
+        policies = {key: each for key, each in manifest.policies.items() if key in (name, last.name)}
+        manifest = replace(manifest, stages=stages, policies=policies, default_policy=name)
 
     with atomic_folder(out.resolve()) as draft:
         for old, new in files.items():

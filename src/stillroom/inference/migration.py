@@ -29,6 +29,7 @@ def from_format_1(old: Fields) -> Fields:
         "default_policy": old.get("budget") or FULL,
         "ledger": {"looks": [look | {"test": "format 1"}]},
         "commits": {},
+        "int8": bool(old["int8"]),  # It was stored as the user gave it, and was taken for its truth value.
     }
 
 

@@ -30,7 +30,8 @@ class OpenTable:
 
     @classmethod
     def open(cls, table: Source, options: TableOptions, engine: Engine) -> "OpenTable":
-        name, remembered = source_name(table), engine.manifest.text_columns
+        name = source_name(table)
+        remembered = engine.manifest.text_columns
         chunks = read_chunks(table, options, CHUNK_ROWS, remembered)
         first = next(chunks)
         return cls(name, first, chunks, choose_text_columns(first, options, name, remembered))
@@ -38,7 +39,9 @@ class OpenTable:
     def scored(
         self, engine: Engine, watch_drift: bool = True, ray: bool = False
     ) -> Iterator[tuple[pl.DataFrame, Scores]]:
-        watch, cut, sent = DriftWatch(engine.manifest.novelty_rows), 0, deque[pl.DataFrame]()
+        watch = DriftWatch(engine.manifest.novelty_rows)
+        cut = 0
+        sent = deque[pl.DataFrame]()
 
         def texts() -> Iterator[list[str]]:
             for chunk in chain([self.first], self.rest):

@@ -19,10 +19,13 @@ with installed():
     import openai
 
 KEY = "OPENAI_API_KEY"
-ATTEMPTS, ATTEMPTS_AT_FIRST_CONTACT = 12, 3
+ATTEMPTS = 12
+ATTEMPTS_AT_FIRST_CONTACT = 3
 UNSCORED_REPLIES = 3  # In a row, before a server is taken to give no log-probabilities.
 CONNECT_SECONDS = 10.0
-FIRST_PAUSE, LONGEST_PAUSE, LONGEST_RETRY_AFTER = 0.25, 20.0, 900.0
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 20.0
+LONGEST_RETRY_AFTER = 900.0
 KEPT = "The answers so far are kept: run the same command to go on."
 
 Messages = list[dict[str, str]]
@@ -69,14 +72,18 @@ class Chat:
     """May be shared between threads. A pause that the server asks of one holds for all."""
 
     def __init__(self, url: str, timeout: float) -> None:
-        self.url, self.shown, self._key = url.strip().rstrip("/"), _shown(url.strip()), os.environ.get(KEY, "").strip()
+        self.url = url.strip().rstrip("/")
+        self.shown = _shown(url.strip())
+        self._key = os.environ.get(KEY, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise StillroomError(f"{KEY} holds characters that no key has. Set it again.")
         # The client's own retries would not pause the other threads, and give up on a long Retry-After.
         limits = openai.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
         self.client = openai.OpenAI(base_url=self.url, api_key=self._key or "none", timeout=limits, max_retries=0)
-        self.dialect, self.stop = Dialect(), threading.Event()
-        self._reached, self._resume_at = False, 0.0
+        self.dialect = Dialect()
+        self.stop = threading.Event()
+        self._reached = False
+        self._resume_at = 0.0
 
     def only_model(self) -> str:
         try:
@@ -131,7 +138,8 @@ class Chat:
         return False
 
     def _raise_if_final(self, error: Exception) -> None:
-        status, said = getattr(error, "status_code", None), _said(error)
+        status = getattr(error, "status_code", None)
+        said = _said(error)
         if status in (401, 403):
             state = "refused the key" if self._key else "wants a key"
             raise self._error(f"{state} ({said})", f"Set {KEY} to one that may use this model.") from None
@@ -146,18 +154,20 @@ class Chat:
         self._reached |= not isinstance(error, openai.APIConnectionError)  # Which a time-out is too.
         if failures >= (ATTEMPTS if self._reached else ATTEMPTS_AT_FIRST_CONTACT):
             if unreachable:
-                fault, remedy = f"cannot be reached ({error.__cause__})", "Check the address, and that it is running."
+                fault = f"cannot be reached ({error.__cause__})"
+                remedy = "Check the address, and that it is running."
             elif isinstance(error, openai.APITimeoutError):
-                fault, remedy = (
-                    "keeps timing out",
-                    "Check that it runs. Raise --remote.timeout, or lower the concurrency.",
-                )
+                fault = "keeps timing out"
+                remedy = "Check that it runs. Raise --remote.timeout, or lower the concurrency."
             elif isinstance(error, openai.RateLimitError):
-                fault, remedy = f"keeps limiting the rate ({_said(error)})", "Lower --remote.concurrency."
+                fault = f"keeps limiting the rate ({_said(error)})"
+                remedy = "Lower --remote.concurrency."
             elif isinstance(error, openai.APIStatusError):
-                fault, remedy = f"keeps failing ({_said(error)})", "Look at its log, or try later."
+                fault = f"keeps failing ({_said(error)})"
+                remedy = "Look at its log, or try later."
             else:
-                fault, remedy = f"keeps sending malformed replies ({error})", "Check that it speaks OpenAI's protocol."
+                fault = f"keeps sending malformed replies ({error})"
+                remedy = "Check that it speaks OpenAI's protocol."
             raise self._error(fault, f"{remedy} {KEPT}") from None
 
         asked = _retry_after(error.response.headers) if isinstance(error, openai.APIStatusError) else None

@@ -59,7 +59,9 @@ class LabelReader:
         than the last alternative, nor than its share of the unlisted mass, and gets half of that bound.
         """
         mass = np.zeros(len(self.names))
-        written, path, open_labels = b"", 1.0, list(range(len(self.names)))
+        written = b""
+        path = 1.0
+        open_labels = list(range(len(self.names)))
         for step in _visible(reply):
             ranked = [(token, math.exp(log_prob)) for token, log_prob in step.alternatives if log_prob > _UNRANKED]
             for token, probability in ranked:
@@ -71,7 +73,8 @@ class LabelReader:
                 left = max(1 - sum(probability for _, probability in ranked), _ROUNDING)
                 mass[unlisted] = path * min([left / len(unlisted), *(p for _, p in ranked)]) / 2
 
-            written, open_labels = written + step.token, staying
+            written = written + step.token
+            open_labels = staying
             path *= math.exp(step.log_prob) if step.log_prob > _UNRANKED else min([1.0, *(p for _, p in ranked)])
             if open_labels == [label]:
                 break

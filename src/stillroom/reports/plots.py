@@ -15,8 +15,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from stillroom.core.metrics import Scored, reliability, risk_curve
 
 COLOURS = {"student": "#0b6e99", "control": "#8a8f98", "teacher": "#d9730d"}
-MOST_CLASSES_DRAWN, MOST_STEPS_DRAWN = 15, 300
-MOST_POINTS, FEWEST_NATS = 1000, 1e-4
+MOST_CLASSES_DRAWN = 15
+MOST_STEPS_DRAWN = 300
+MOST_POINTS = 1000
+FEWEST_NATS = 1e-4
 
 
 def reliability_plot(systems: Mapping[str, Scored]) -> str:
@@ -38,7 +40,8 @@ def risk_plot(systems: Mapping[str, Scored], max_error: float, coverage: float, 
     axes = _axes("Rows answered, surest first", "Share of those wrong")
     highest = max(max_error, error or 0)
     for name, scored in systems.items():
-        risk, shares = risk_curve(scored), np.arange(1, len(scored) + 1) / len(scored)
+        risk = risk_curve(scored)
+        shares = np.arange(1, len(scored) + 1) / len(scored)
         drawn = np.unique(np.linspace(0, len(risk) - 1, 400).astype(int))
         axes.plot(shares[drawn], risk[drawn], color=COLOURS[name], label=name, zorder=3 if name == "student" else 2)
         highest = max(highest, risk[len(risk) // 5 :].max())
@@ -88,31 +91,34 @@ def epistemic_plot(teacher: np.ndarray, student: np.ndarray) -> str:
     return _image(axes)
 
 
-def budget_plots(offers: Mapping[str, Mapping[str, Any]], control: float) -> dict[str, str]:
-    fixed, images = {int(name): offer for name, offer in offers.items() if name.isdigit()}, {}
+def budget_plots(policies: Mapping[str, Mapping[str, Any]], control: float) -> dict[str, str]:
+    fixed = {int(name): policy for name, policy in policies.items() if name.isdigit()}
+    images = {}
     titles = {"accuracy": "Share right", "milliseconds": "Milliseconds a row", "megabytes": "Megabytes", "kl": "Nats"}
     for name, title in titles.items():
-        axes, values = _plain_axes("Budget, K", title, (3.6, 3)), [offer[name] for offer in fixed.values()]
+        axes = _plain_axes("Budget, K", title, (3.6, 3))
+        values = [policy[name] for policy in fixed.values()]
         axes.plot(list(fixed), values, "o-", color=COLOURS["student"], markersize=4, clip_on=False)
         axes.set_xscale("log")
         axes.set_xticks(list(fixed), list(map(str, fixed)))
         axes.minorticks_off()
         if name == "accuracy":
-            low, high = zip(*(offer["intervals"][name] for offer in fixed.values()), strict=True)
+            low, high = zip(*(policy["intervals"][name] for policy in fixed.values()), strict=True)
             axes.fill_between(list(fixed), low, high, color=COLOURS["student"], alpha=0.12, linewidth=0)
             axes.axhline(control, color=COLOURS["control"], label="control")
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         else:
             axes.set_ylim(0, 1.15 * max(values) or 1)
         if name in ("accuracy", "milliseconds"):
-            axes.axhline(offers["auto"][name], color=COLOURS["teacher"], linestyle="--", linewidth=1, label="auto")
+            axes.axhline(policies["auto"][name], color=COLOURS["teacher"], linestyle="--", linewidth=1, label="auto")
             axes.legend(frameon=False)
         images[name] = _image(axes)
     return images
 
 
 def loss_plot(losses: Sequence[float], checks: Sequence[Sequence[float]]) -> str:
-    axes, steps = _plain_axes("Step", "Nats a token"), np.arange(1, len(losses) + 1)
+    axes = _plain_axes("Step", "Nats a token")
+    steps = np.arange(1, len(losses) + 1)
     groups = np.array_split(steps, min(len(steps), MOST_STEPS_DRAWN))
     means = [np.mean(losses[group[0] - 1 : group[-1]]) for group in groups]
     axes.plot([group.mean() for group in groups], means, color=COLOURS["control"], linewidth=1, label="training")
@@ -153,7 +159,8 @@ def _axes(horizontal: str, vertical: str) -> Axes:
 
 
 def _image(axes: Axes) -> str:
-    figure, buffer = axes.get_figure(root=True), io.BytesIO()
+    figure = axes.get_figure(root=True)
+    buffer = io.BytesIO()
     assert figure is not None
     # The browser draws the letters, so a label in a script that matplotlib's font lacks is no cause for a warning.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "stillroom"}), warnings.catch_warnings():

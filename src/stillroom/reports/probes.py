@@ -29,7 +29,8 @@ def pretraining_page(metrics: Values, corpus: str) -> str:
 
 def verdict(probes: Sequence[Values]) -> list[str]:
     """The first probe is the corpus's held-out text."""
-    own, others = probes[0], probes[1:]
+    own = probes[0]
+    others = probes[1:]
     moved = {"better": "fell", "worse": "rose", "unclear": "did not clearly change,"}[own["change"]]
     headline = f"Bits per byte on held-out text {moved} from {own['base']:.3f} to {own['value']:.3f}."
     advice = "Nothing else was measured. To see what was lost, run stillroom probe with --against."

@@ -94,7 +94,8 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
 
 async def _unless_abandoned(answers: Awaitable[list[str]], request: Request) -> list[str]:
     """Clients that time out and try again would otherwise fill the queue with work that nobody waits for."""
-    answering, leaving = asyncio.ensure_future(answers), asyncio.ensure_future(request.receive())
+    answering = asyncio.ensure_future(answers)
+    leaving = asyncio.ensure_future(request.receive())
     await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
     leaving.cancel()
     if answering.cancel():

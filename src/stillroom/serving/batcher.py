@@ -26,7 +26,9 @@ class Batcher:
     """All but `_answered` runs on the event loop."""
 
     def __init__(self, engine: Engine, metrics: Metrics) -> None:
-        self._engine, self._metrics, self._size = engine, metrics, ROWS_PER_CORE * usable_cores()
+        self._engine = engine
+        self._metrics = metrics
+        self._size = ROWS_PER_CORE * usable_cores()
         self._jobs: deque[_Job] = deque()
         self._working: asyncio.Task[None] | None = None
 
@@ -47,7 +49,8 @@ class Batcher:
 
     async def _work(self) -> None:
         while self._jobs:
-            batch, rows = [], 0
+            batch = []
+            rows = 0
             while self._jobs and rows < self._size:
                 batch.append(self._jobs.popleft())
                 rows += len(batch[-1].texts)
@@ -75,7 +78,8 @@ class Batcher:
         lines = {wanted: frame.write_ndjson().split("\n") for wanted, frame in frames.items()}
         self._metrics.answered(next(iter(frames.values())), cut)
 
-        answered, start = [], 0
+        answered = []
+        start = 0
         for job in batch:
             answered.append(lines[job.probabilities][start : start + len(job.texts)])
             start += len(job.texts)

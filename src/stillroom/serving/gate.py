@@ -14,7 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stillroom.inference.settings import ServeSettings
 from stillroom.serving.metrics import Metrics
 
-CLASSIFY, METRICS = "/v1/classify", "/metrics"
+CLASSIFY = "/v1/classify"
+METRICS = "/metrics"
 BODY_SECONDS = 30.0  # Or a client that stalls would keep its place, and keep a stopping server up.
 
 
@@ -22,7 +23,8 @@ class Queue:
     """Counts the texts that are accepted and unanswered. A request whose body is unread counts as one."""
 
     def __init__(self, most: int) -> None:
-        self.most, self.waiting = most, 0
+        self.most = most
+        self.waiting = 0
 
     @contextmanager
     def place(self, texts: int, held: int = 0) -> Iterator[None]:
@@ -42,7 +44,10 @@ class Gate:
     """ASGI middleware."""
 
     def __init__(self, app: ASGIApp, settings: ServeSettings, queue: Queue, metrics: Metrics) -> None:
-        self.app, self.settings, self.queue, self.metrics = app, settings, queue, metrics
+        self.app = app
+        self.settings = settings
+        self.queue = queue
+        self.metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))

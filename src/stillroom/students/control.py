@@ -40,7 +40,8 @@ def fit_regression(embeddings: np.ndarray, targets: Targets, strength: float = 3
     # A soft target is one weighted copy of the row for each label. A faint row at the centre keeps every class present.
     rows, labels = np.nonzero(targets.mean >= min(NEGLIGIBLE_SHARE, 1 / classes))
     if sparse.issparse(embeddings):
-        centre, scale = np.zeros(embeddings.shape[1]), 1.0
+        centre = np.zeros(embeddings.shape[1])
+        scale = 1.0
         features = sparse.vstack([embeddings[rows], sparse.csr_matrix((classes, len(centre)), dtype=np.float32)])
     else:
         centre = embeddings.mean(0)
@@ -51,9 +52,11 @@ def fit_regression(embeddings: np.ndarray, targets: Targets, strength: float = 3
         model = LogisticRegression(C=strength, max_iter=200, tol=min(1e-4, 0.3 / count))
         model.fit(features, np.r_[labels, np.arange(classes)], sample_weight=weights)
 
-    weight, bias = model.coef_, model.intercept_
+    weight = model.coef_
+    bias = model.intercept_
     if classes == 2:
-        weight, bias = np.vstack([-weight, weight]) / 2, np.r_[-bias, bias] / 2
+        weight = np.vstack([-weight, weight]) / 2
+        bias = np.r_[-bias, bias] / 2
     return Regression(centre, scale, weight, bias)
 
 

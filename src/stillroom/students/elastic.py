@@ -16,7 +16,10 @@ class ElasticStudent(Student):
 
     def __init__(self, config: ElasticConfig, objective: Objective, seed: int) -> None:
         super().__init__()
-        self.backbone, self.head, self.objective, self.seed = ElasticSSM(config), Head(), objective, seed
+        self.backbone = ElasticSSM(config)
+        self.head = Head()
+        self.objective = objective
+        self.seed = seed
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, budget: int | None = None) -> Outputs:
         states = self.backbone._states(input_ids, attention_mask, self.backbone._budget(budget))[0]

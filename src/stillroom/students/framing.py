@@ -75,6 +75,7 @@ def label_tokens(spellings: Sequence[Sequence[int]]) -> list[int]:
     chosen = {label: tokens[0] for label, tokens in enumerate(spellings) if firsts[tokens[0]] == 1}
     for label, tokens in enumerate(spellings):
         if label not in chosen:
-            taken, spare = set(chosen.values()), (token for token in count() if token not in uses)
+            taken = set(chosen.values())
+            spare = (token for token in count() if token not in uses)
             chosen[label] = next(t for t in chain(sorted(tokens, key=uses.__getitem__), spare) if t not in taken)
     return [chosen[label] for label in range(len(spellings))]

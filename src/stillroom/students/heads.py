@@ -102,7 +102,8 @@ class SoftplusHead(Head):
 
     def __init__(self, settings: DirichletSettings) -> None:
         super().__init__()
-        self.form, self.log_precision = settings.form, math.log(settings.precision)
+        self.form = settings.form
+        self.log_precision = math.log(settings.precision)
         self.log_gain, self.offset, self.log_pull = (torch.nn.Parameter(torch.zeros(())) for _ in range(3))
 
     def forward(self, scores: torch.Tensor, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -45,7 +45,9 @@ class AdaptedStudent(Student):
 
     def __init__(self, backbone: Any, classes: torch.nn.Linear, rank: int, frozen_share: float) -> None:
         super().__init__()
-        self.backbone, self.classes, self.head = backbone.requires_grad_(False), classes, Head()
+        self.backbone = backbone.requires_grad_(False)
+        self.classes = classes
+        self.head = Head()
         self.frozen_blocks = int(frozen_share * backbone.config.get_text_config().num_hidden_layers)
         add_adapters(backbone.base_model, rank, self.frozen_blocks)
 
@@ -138,7 +140,8 @@ class CausalStudent(AdaptedStudent):
         *views, last = self._states(input_ids, attention_mask, use_cache=False)
         with torch.autocast(input_ids.device.type, enabled=False):
             # What precedes the text is the same in every row, and its first token is so large as to drown the rest.
-            counts, length = attention_mask.cumsum(1), attention_mask.sum(1, keepdim=True)
+            counts = attention_mask.cumsum(1)
+            length = attention_mask.sum(1, keepdim=True)
             general, specific = (mean(view, attention_mask * (counts > self.text_starts)) for view in views)
             pooled = mean(last, attention_mask * (counts == length))
             logits, log_precision = self.head(self.classes(pooled), (pooled - self.centre) / self.scale)

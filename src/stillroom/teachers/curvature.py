@@ -45,9 +45,12 @@ class Block:
 
     def colour(self, noise: torch.Tensor) -> torch.Tensor:
         """Multiply matrices `[..., out, in]` by the root of the covariance, which makes standard normals into draws."""
-        left, right = self.outputs.vectors, self.inputs.vectors
+        left = self.outputs.vectors
+        right = self.inputs.vectors
         scales = (torch.outer(self.outputs.values, self.inputs.values) + self.prior).rsqrt()
-        rest, by_left, by_right = scales[0, 0], scales[1:, :1], scales[:1, 1:]
+        rest = scales[0, 0]
+        by_left = scales[1:, :1]
+        by_right = scales[:1, 1:]
 
         # Scale all as if outside both spans, then correct within each span, and then where the two meet.
         both = (scales[1:, 1:] - by_left - by_right + rest) * (left.T @ noise @ right)
@@ -140,7 +143,9 @@ class _Sketch:
 
     def __init__(self, size: int, random: torch.Generator, device: torch.device) -> None:
         self.basis = torch.linalg.qr(torch.randn(size, min(size, FACTOR_RANK), generator=random)).Q.to(device)
-        self.product, self.trace, self.count = torch.zeros_like(self.basis), self.basis.new_zeros(()), 0
+        self.product = torch.zeros_like(self.basis)
+        self.trace = self.basis.new_zeros(())
+        self.count = 0
 
     def add(self, vectors: torch.Tensor) -> None:
         """No tensor changes in place, so a shallow copy of a sketch is independent of it."""
@@ -149,7 +154,8 @@ class _Sketch:
         self.count += len(vectors)
 
     def factor(self, scale: float) -> Factor:
-        basis, product = self.basis.cpu().double(), scale * self.product.cpu().double()
+        basis = self.basis.cpu().double()
+        product = scale * self.product.cpu().double()
         size, rank = basis.shape
         inner = basis.T @ product
         values, vectors = torch.linalg.eigh((inner + inner.T) / 2)

@@ -89,7 +89,8 @@ class EndpointEnsemble:
             calls = self._make(self._calls(texts, per_row))
 
         answers = np.zeros((len(texts), len(self.prompts), len(self.reader.names)))
-        usable, seconds = np.zeros(answers.shape[:2]), 0.0
+        usable = np.zeros(answers.shape[:2])
+        seconds = 0.0
         for call, stored in zip(calls, cache.recall([call.key for call in calls]), strict=True):
             seconds += stored[1] if stored else 0.0
             if stored and len(stored[0]) > 1:
@@ -154,7 +155,8 @@ class EndpointEnsemble:
 
     def _outcomes(self, calls: list[_Call]) -> tuple[list[_Call], list[bool]]:
         """The calls still to make, and whether each of the others named a label."""
-        missing, named = {}, []
+        missing = {}
+        named = []
         for call, stored in zip(calls, cache.recall([call.key for call in calls]), strict=True):
             if stored is None or (len(stored[0]) == 1 and stored[0][0] < self.max_tokens):
                 missing[call.key] = call
@@ -165,7 +167,9 @@ class EndpointEnsemble:
     def _make(self, calls: list[_Call]) -> list[_Call]:
         missing, named = self._outcomes(calls)
         notice(f"Teacher: {counted(len(missing), 'call')} to make; {len(named):,} in the cache.")
-        usable, done, refused = sum(named), len(named), 0
+        usable = sum(named)
+        done = len(named)
+        refused = 0
 
         self.chat.stop.clear()
         with progress("Asking the teacher", len(missing)) as advance, ThreadPoolExecutor(self.concurrency) as pool:
@@ -173,7 +177,8 @@ class EndpointEnsemble:
                 # The first call goes alone, to find the server's dialect, or a wrong key, at the price of one.
                 for part in (missing[:1], missing[1:]):
                     for call in as_completed([pool.submit(self._call, call) for call in part]):
-                        usable, done = usable + bool(call.result()), done + 1
+                        usable = usable + bool(call.result())
+                        done = done + 1
                         refused = refused + 1 if call.result() is None else 0
                         advance(1)
                         if refused >= FEWEST_TO_GIVE_UP:

@@ -159,7 +159,8 @@ class LocalEnsemble:
                 for batch, answers, each in batches:
                     members, rows, contexts, keys = zip(*(part[index] for index in batch), strict=True)
                     cache.remember(keys, answers, each)
-                    scores[rows, members], seconds[rows, members] = answers, each
+                    scores[rows, members] = answers
+                    seconds[rows, members] = each
                     advance(sum(map(len, contexts)))
 
     @cached_property

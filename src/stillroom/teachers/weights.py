@@ -28,7 +28,8 @@ def member_weights(opinions: Opinions, truth: np.ndarray) -> np.ndarray:
 
 def label_offsets(opinions: Opinions, truth: np.ndarray) -> np.ndarray:
     """The shift of each label's log-probability that makes the true labels likeliest, under a unit Gaussian prior."""
-    shares, rows = opinions.shares, np.arange(len(truth))
+    shares = opinions.shares
+    rows = np.arange(len(truth))
 
     def loss(offsets: np.ndarray) -> tuple[float, np.ndarray]:
         log_probs = log_softmax(opinions.log_probs + offsets, axis=2)

@@ -28,7 +28,8 @@ class DriftWatch:
             return False
         from scipy.stats import betabinom  # Slow to import, and seldom reached.
 
-        above, below = (1 - UNUSUAL) * self.reference_rows + 1, UNUSUAL * self.reference_rows
+        above = (1 - UNUSUAL) * self.reference_rows + 1
+        below = UNUSUAL * self.reference_rows
         return bool(betabinom.sf(self.unusual - 1, self.rows, above, below) < SIGNIFICANCE)
 
     def warn(self) -> None:

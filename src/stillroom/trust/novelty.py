@@ -98,7 +98,8 @@ def fit_novelty(training: Views, classes: np.ndarray, held_out: Views) -> Novelt
 
 def _fit_distance(features: np.ndarray, classes: np.ndarray) -> Distance:
     points = _unit(features)
-    centre, means = points.mean(0), _class_means(points, classes)
+    centre = points.mean(0)
+    means = _class_means(points, classes)
     within = points - means[np.unique(classes, return_inverse=True)[1]]
 
     variances, axes = np.linalg.eigh(ledoit_wolf(within, assume_centered=True)[0])

@@ -19,7 +19,7 @@ COMPARED_CHARACTERS = 2000
 
 
 class Features(NamedTuple):
-    """What the model makes of some rows that it was not trained on, and where they stand in the table."""
+    """What the model makes of some rows, and where they stand in the table."""
 
     confidence: np.ndarray
     novelty: np.ndarray
@@ -29,28 +29,31 @@ class Features(NamedTuple):
 
 def clustered(sample: Features, others: Features) -> bool:
     """Say whether the sample lies in a part of the table, such as its top. It is then random only if the order is."""
-    return (
-        _enough(sample.positions, others.positions)
-        and ks_2samp(sample.positions, others.positions).pvalue < SIGNIFICANCE
-    )
+    return _enough(sample.positions, others.positions) and _differ(sample.positions, others.positions)
+
+
+def easier(sample: Features, others: Features) -> bool:
+    """Say whether the model is clearly surer of the sample, which is the difference that does most harm.
+
+    The model must not have trained on `sample`. It may have on `others`, as that only makes it surer of those.
+    """
+    if not _enough(sample.positions, others.positions):
+        return False
+    test = mannwhitneyu(sample.confidence, others.confidence, alternative="greater")
+    return bool(test.pvalue < (SIGNIFICANCE_IF_CLUSTERED if clustered(sample, others) else SIGNIFICANCE))
 
 
 def outputs_alike(sample: Features, others: Features) -> bool:
-    """Compare the model's outputs. A sample that is easier than the others does most harm, so that has its own test."""
+    """Compare the confidence, the novelty and the decisions of two sets of rows that the model was not trained on."""
     if not _enough(sample.positions, others.positions):
         return True
-    easier = mannwhitneyu(sample.confidence, others.confidence, alternative="greater")
-    if easier.pvalue < (SIGNIFICANCE_IF_CLUSTERED if clustered(sample, others) else SIGNIFICANCE):
-        return False
-
     labels = np.union1d(sample.decisions, others.decisions)
     counts = [(each.decisions[:, None] == labels).sum(0) for each in (sample, others)]
-    tests = [
-        ks_2samp(sample.confidence, others.confidence),
-        ks_2samp(sample.novelty, others.novelty),
-        chi2_contingency(counts),
-    ]
-    return not any(test.pvalue < SIGNIFICANCE for test in tests)
+    return not (
+        _differ(sample.confidence, others.confidence)
+        or _differ(sample.novelty, others.novelty)
+        or chi2_contingency(counts).pvalue < SIGNIFICANCE
+    )
 
 
 def texts_alike(first: Sequence[str], second: Sequence[str]) -> bool:
@@ -61,13 +64,18 @@ def texts_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     """
     if not _enough(first, second):
         return True
-    lengths = ks_2samp([len(text) for text in first], [len(text) for text in second])
+    if _differ(np.array([len(text) for text in first]), np.array([len(text) for text in second])):
+        return False
 
     vectorizer = HashingVectorizer(token_pattern=r"\w+|\S", n_features=WORD_BUCKETS, binary=True, alternate_sign=False)
     words = [vectorizer.transform(text[:COMPARED_CHARACTERS] for text in texts) for texts in (first, second)]
     excess = np.asarray(words[0][::2].mean(0) - words[1][::2].mean(0))[0]
     vocabulary = mannwhitneyu(words[0][1::2] @ excess, words[1][1::2] @ excess, alternative="greater")
-    return not any(test.pvalue < SIGNIFICANCE for test in (lengths, vocabulary))
+    return not vocabulary.pvalue < SIGNIFICANCE  # If all the scores are equal, there is no p-value.
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool(ks_2samp(first, second, method="asymp").pvalue < SIGNIFICANCE)
 
 
 def _enough(first: Sized, second: Sized) -> bool:

@@ -13,7 +13,8 @@ class Builder:
     """Appends nodes: `graph.Add(x, 1.0)` gives the name of the sum. Numbers and arrays become constants."""
 
     def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
-        self.graph, self.prefix = graph, prefix
+        self.graph = graph
+        self.prefix = prefix
 
     def __getattr__(self, operator: str) -> Any:
         def node(*inputs: Any, **attributes: Any) -> str:
@@ -38,7 +39,8 @@ class Builder:
         return self.Div(value, self.Max(self.ReduceL2(value, [1]), TINY))
 
     def constant(self, value: Any, dtype: type | None = None) -> str:
-        array, name = np.asarray(value), f"{self.prefix}_constant_{len(self.graph.initializer)}"
+        array = np.asarray(value)
+        name = f"{self.prefix}_constant_{len(self.graph.initializer)}"
         array = array.astype(dtype or (np.int64 if array.dtype.kind == "i" else np.float32))
         self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name

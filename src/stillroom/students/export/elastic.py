@@ -88,11 +88,13 @@ def _embedding(g: Builder, embedding: Embedding, ids: str) -> str:
 
 
 def _layer(g: Builder, layer: SpectralLayer, inputs: str, model: ElasticSSM, budget: int) -> str:
-    direct, width = _linear(g, layer.direct, inputs), model.config.width
+    direct = _linear(g, layer.direct, inputs)
+    width = model.config.width
     if not budget:
         return direct
     system = model.filters.system(budget, layer.matrices)
-    rank, read = len(system.advance), system.readout.shape[2] - CHUNK
+    rank = len(system.advance)
+    read = system.readout.shape[2] - CHUNK
 
     chunks = g.Reshape(inputs, [0, -1, CHUNK, width])
     added = g.MatMul(g.constant(system.advance[:, rank:], np.float64), g.Cast(chunks, to=TensorProto.DOUBLE))
@@ -113,7 +115,8 @@ def _scan(g: Builder, added: str, decay: torch.Tensor) -> str:
     def value(label: str) -> Any:
         return helper.make_tensor_value_info(label, TensorProto.DOUBLE, None)
 
-    state, more = f"{name}_state", f"{name}_added"
+    state = f"{name}_state"
+    more = f"{name}_added"
     body = Builder(helper.make_graph([], name, [value(state), value(more)], []), name)
     following = body.Add(body.MatMul(body.constant(decay, np.float64), state), more)
     body.graph.output.extend([value(following), value(body.Identity(state))])

@@ -59,7 +59,8 @@ def _integer_products(
     reach = np.maximum(np.maximum(-low, high), 1e-5)
     largest = np.abs(np.hstack(matrices)).max(1).clip(min=1e-5)
     factors = (reach**SMOOTHING / largest ** (1 - SMOOTHING)).astype(np.float32)
-    bottom, top = min((low / factors).min(), 0), max((high / factors).max(), 1e-5)
+    bottom = min((low / factors).min(), 0)
+    top = max((high / factors).max(), 1e-5)
     step = (top - bottom) / 255
 
     zero = constant(f"{name}/zero", np.uint8(round(-bottom / step)))
@@ -72,7 +73,8 @@ def _integer_products(
 
     replacements = {}
     for node, matrix in zip(products, matrices, strict=True):
-        output, scaled = node.output[0], matrix * factors[:, None]
+        output = node.output[0]
+        scaled = matrix * factors[:, None]
         steps = (np.abs(scaled).max(0).clip(min=1e-12) / WEIGHT_LEVELS).astype(np.float32)
         integers = constant(f"{output}/weights", np.round(scaled / steps).astype(np.int8))
         scales = constant(f"{output}/scales", (steps * step).astype(np.float32))
@@ -81,7 +83,8 @@ def _integer_products(
             helper.make_node("Cast", [f"{output}/sums"], [f"{output}/floats"], to=TensorProto.FLOAT),
             helper.make_node("Mul", [f"{output}/floats", scales], [output]),
         ]
-        replacements[output], nodes = nodes, []
+        replacements[output] = nodes
+        nodes = []
     return replacements
 
 

@@ -25,6 +25,7 @@ from stillroom.modeling.lora import blocks, merge_adapters
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.trial import trying
 from stillroom.students.export.network import export_network, save_graph
+from stillroom.students.export.quantization import quantize
 from stillroom.students.networks import AdaptedStudent
 
 FEWEST_BLOCKS = 2
@@ -38,26 +39,29 @@ Around = Callable[[Any], AdaptedStudent]
 _passed: set[str] = set()  # This serves where the cache cannot be written.
 
 
-def try_export(model: Pretrained, around: Around, batches: Sequence[Tokens]) -> None:
-    """Refuse `model` unless the student that `around` makes of it gives the same outputs in ONNX as in torch."""
-    key = _key(model)
+def try_export(model: Pretrained, around: Around, batches: Sequence[Tokens], int8: bool = False) -> None:
+    """Refuse `model` unless the student that `around` makes of it gives the same outputs in ONNX as in torch.
+
+    With `int8`, its 8-bit form must run too.
+    """
+    key = _key(model, int8)
     if key in _passed or _remembered(key):
         return
 
     notice(f"Trying the export of {model.name}, which later runs will skip.")
     with torch.random.fork_rng(devices=[]):
-        if not _passes_when_shallow(model, around, batches):
-            _export_and_compare(model.name, model.load(), around, batches)
+        if not _passes_when_shallow(model, around, batches, int8):
+            _export_and_compare(model.name, model.load(), around, batches, int8)
 
     _passed.add(key)
     with suppress(StillroomError):
         cache.remember([key], np.ones((1, 1)), 0.0, cache.cache_file().with_name(SUCCESSES))
 
 
-def _key(model: Pretrained) -> str:
+def _key(model: Pretrained, int8: bool) -> str:
     config = {name: value for name, value in model.config.to_dict().items() if name != "_name_or_path"}
     own_code = hub.revision(model.pinned_name) if model.trust_remote_code else None
-    return fingerprint(config, own_code, model.kind, model.embedder, [version(name) for name in LIBRARIES])
+    return fingerprint(config, own_code, model.kind, model.embedder, int8, [version(name) for name in LIBRARIES])
 
 
 def _remembered(key: str) -> bool:
@@ -67,12 +71,12 @@ def _remembered(key: str) -> bool:
     return False
 
 
-def _passes_when_shallow(model: Pretrained, around: Around, batches: Sequence[Tokens]) -> bool:
+def _passes_when_shallow(model: Pretrained, around: Around, batches: Sequence[Tokens], int8: bool) -> bool:
     """A failure here refuses nothing, because the removal of the blocks may have caused it."""
     backbone = model.load()
     with suppress(StillroomError), trying(f"{model.name} cannot be shortened", REMEDY):
         if _drop_repeated_blocks(backbone):
-            _export_and_compare(model.name, backbone, around, batches)
+            _export_and_compare(model.name, backbone, around, batches, int8)
             return True
     return False
 
@@ -97,7 +101,7 @@ def _drop_repeated_blocks(backbone: Any) -> bool:
     return True
 
 
-def _export_and_compare(name: str, backbone: Any, around: Around, batches: Sequence[Tokens]) -> None:
+def _export_and_compare(name: str, backbone: Any, around: Around, batches: Sequence[Tokens], int8: bool) -> None:
     with trying(f"{name} cannot be run as a student", REMEDY), torch.no_grad():
         student = around(backbone).eval()
         merge_adapters(student.backbone.base_model)
@@ -114,6 +118,11 @@ def _export_and_compare(name: str, backbone: Any, around: Around, batches: Seque
             runtime.session.run(None, {"input_ids": ids.numpy(), "attention_mask": mask.numpy()})
             for ids, mask in inputs
         ]
+        if int8:
+            with trying(f"{name} cannot be given 8-bit weights", "Drop --int8."):
+                quantize(graph, batches[-1], student.pad_id, Path(folder, "ranges.onnx"))
+                save_graph(graph, Path(folder, "int8.onnx"))
+                Runtime(Path(folder, "int8.onnx"), student.pad_id, int8=True).run(batches[-1])
 
     for (ids, _), wanted, result in zip(inputs, expected, results, strict=True):
         for output, values in zip(runtime.outputs, result, strict=True):

@@ -102,7 +102,7 @@ class Learner(ABC):
     def student(self) -> Student:
         return self._seeded_student()
 
-    def try_out(self) -> int:
+    def try_out(self, int8: bool = False) -> int:
         """Load the student and run it, so that one that cannot serve is refused before any long work. Give its bytes.
 
         Neither its weights nor the random state change.

@@ -64,10 +64,10 @@ class PretrainedLearner(Learner):
         else:
             self.tokenizer, self._text_starts = encoder_tokenizer(model, max_tokens)
 
-    def try_out(self) -> int:
+    def try_out(self, int8: bool = False) -> int:
         """The export is tried first, on a copy that is freed before the student is loaded."""
         shortest, *others = self.tokens(TRIAL_TEXTS)
-        try_export(self.model, self._around(), [[shortest], others])
+        try_export(self.model, self._around(), [[shortest], others], int8)
         return super().try_out()
 
     def untrained_copy(self) -> "PretrainedLearner":
