@@ -132,7 +132,8 @@ def tune(
 
     calibrated = {}
     exports = learner.export(folder)
-    with progress("Calibrating", sum(learner.stage_costs.values())) as advance:
+    title = "Calibrating" if len(learner.stage_costs) > 1 else None  # One stage has no progress to show.
+    with progress(title, sum(learner.stage_costs.values())) as advance:
         for exported in exports:
             stage = exported.stage
             if float_graph:
