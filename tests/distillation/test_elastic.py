@@ -191,7 +191,8 @@ def test_settings_that_do_not_fit_name_the_remedy(tmp_path, settings, remedy):
 def test_partly_labelled_sequences_teach_themselves_and_the_control_knows_places(tmp_path, capsys):
     sequences = ["".join(row) for row in np.random.default_rng(0).choice(list("ACGT"), (1500, 30))]
     labels = [str(sequence[12] in "AC") for sequence in sequences[:1000]] + [None] * 500
-    own = {"elastic": {"channels": 2, "ngrams": 1}}
+    # The loss stays at chance for up to about 100 steps, until the student finds the position, so it gets over 200.
+    own = {"elastic": {"channels": 2, "ngrams": 1}, "training": {"epochs": 8, "learning_rate": 0.01}}
     sr.distill(pl.DataFrame({"sequence": sequences, "label": labels}), tmp_path, **QUICK | own)
     metrics, said = json.loads((tmp_path / "metrics.json").read_text()), capsys.readouterr().err
 
