@@ -93,3 +93,10 @@ def knowing_teacher():
         optimizer.step()
         optimizer.zero_grad()
     return network, words
+
+
+def ignorant_teacher():
+    """A causal model that says the same of every text. One with random weights can know a topic by luck."""
+    network = model("llama", transformers.AutoModelForCausalLM)
+    network.lm_head.weight.data.zero_()
+    return network, tokenizer("<s> $A")

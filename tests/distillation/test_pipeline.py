@@ -8,7 +8,7 @@ import pytest
 import tiny
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer
 
 import stillroom as sr
 from stillroom.distillation.rows import read_rows
@@ -90,7 +90,7 @@ def test_filling_in_the_sheet_yields_a_certificate_without_asking_the_teacher(
 
 def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_settings, tmp_path, monkeypatch, capsys):
     table = tiny.table(400, labelled=90)
-    guesser = tiny.saved(tmp_path / "guesser", tiny.model("llama", AutoModelForCausalLM), tiny.tokenizer("<s> $A"))
+    guesser = tiny.saved(tmp_path / "guesser", *tiny.ignorant_teacher())
     taught = sr.distill(table, tmp_path / "taught", teacher="prompts", **toy_settings | {"teacher_model": guesser})
     metrics = metrics_of(tmp_path / "taught")
 

@@ -28,7 +28,7 @@ def accuracy(model):
 
 
 def test_when_the_prompts_fail_their_pilot_the_labels_teach_through_laplace(toy_settings, tmp_path):
-    guesser = tiny.saved(tmp_path / "guesser", tiny.model("llama", AutoModelForCausalLM), tiny.tokenizer("<s> $A"))
+    guesser = tiny.saved(tmp_path / "guesser", *tiny.ignorant_teacher())
     tiny.table(50, seed=3).write_csv(tmp_path / "more.csv")
     changes = {"teacher_model": guesser, "transfer": tmp_path / "more.csv", "perturbations": 40}
     model = sr.distill(tiny.table(500, labelled=250), tmp_path / "run", **toy_settings | changes)
