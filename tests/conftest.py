@@ -16,8 +16,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def answer_cache(tmp_path_factory):
-    os.environ["STILLROOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def answer_cache(shared):
+    """It is shared like the trained fixtures, so that every process finds the answers that those were taught."""
+    os.environ["STILLROOM_CACHE"] = str(shared("answers", lambda folder: None))
 
 
 @pytest.fixture

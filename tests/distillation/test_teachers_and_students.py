@@ -82,6 +82,7 @@ def test_a_causal_student_starts_from_the_laplace_teachers_adapters_or_from_new_
         return fit(student, *arguments)
 
     monkeypatch.setattr(base, "fit_student", spy)
+    monkeypatch.setattr("stillroom.students.learners.pretrained.try_export", lambda *_: None)
     with pytest.raises(InterruptedError):
         sr.distill(tiny.table(60), tmp_path, **toy_settings | {"student": teacher, "lora": {"start": start}})
     assert [size > 0 for size in sizes] == [False, start == "teacher"]

@@ -56,7 +56,7 @@ def one_of_two(rank):
     return SimpleNamespace(
         rank=rank,
         size=2,
-        share=lambda module, shards: module,
+        wrap=lambda module, shards: module,
         accumulating=lambda shared, last: nullcontext(),
         mean=float,
         whole=torch.detach,

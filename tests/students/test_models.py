@@ -201,7 +201,7 @@ def untried(empty_cache, monkeypatch):
 def test_a_trial_exports_a_few_blocks_once_and_changes_neither_the_weights_nor_the_random_state(
     traced, untried, tmp_path, monkeypatch
 ):
-    def pretend(name, backbone, around, batches):
+    def pretend(name, backbone, around, batches, int8):
         untried.append(around(backbone).backbone.config.num_hidden_layers)
 
     if not traced:
