@@ -18,10 +18,11 @@ from stillroom.data.task import Task
 from stillroom.trust.certification import Candidate, Sampling, certify
 from stillroom.trust.conformal import candidate_mask, candidate_threshold
 from stillroom.trust.evidence import Evidence
-from stillroom.trust.ledger import Ledger
+from stillroom.trust.ledger import FIRST_SHARE, Ledger
 
 SAMPLES, TUNING_ROWS, AUDIT_ROWS = 1000, 150, (120, 1000)
-MAX_ERROR, CONFIDENCE = 0.05, 0.9
+MAX_ERROR = 0.05
+CONFIDENCE = 1 - 0.1 / FIRST_SHARE  # The first look then takes a risk of 10%.
 
 
 class Given(ClassifierMixin, BaseEstimator):
