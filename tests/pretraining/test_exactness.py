@@ -59,7 +59,7 @@ def one_of_two(rank):
         wrap=lambda module, shards: module,
         accumulating=lambda shared, last: nullcontext(),
         mean=float,
-        whole=torch.detach,
+        gather=torch.detach,
     )
 
 
