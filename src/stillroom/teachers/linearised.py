@@ -129,14 +129,14 @@ class LinearisedEnsemble:
         replica = self.replica
         own_model = None if replica else self.model  # A worker is sent all that `load` refers to.
 
-        @enough_memory(SUBJECT, LESS_MEMORY)
         def load(hardware: Hardware) -> Callable[[Part], Iterator[Answered]]:
-            model = own_model
-            if replica:
-                model = replica().to(hardware.device)
-                accelerate(model, torch.float32)
-            assert model is not None
-            steps = {name: step.to(hardware.device) for name, step in draws.items()}
+            with enough_memory(SUBJECT, LESS_MEMORY):  # As a decorator, it could not be sent to a worker.
+                model = own_model
+                if replica:
+                    model = replica().to(hardware.device)
+                    accelerate(model, torch.float32)
+                assert model is not None
+                steps = {name: step.to(hardware.device) for name, step in draws.items()}
             return partial(map, partial(_pushed, model, steps, pad_id, hardware.device, Splitter()))
 
         return self.placement.mapper(load)
