@@ -64,6 +64,9 @@ def accelerate(model: torch.nn.Module, dtype: torch.dtype) -> list[torch.nn.Modu
         if type(module).__name__ == "NewGELUActivation":  # The same formula, in one pass over memory and not eight.
             module.forward = partial(torch.nn.functional.gelu, approximate="tanh")
             changed.append(module)
+        elif type(module).__module__.endswith("deberta_v2") and getattr(module, "pos_ebd_size", 0) > 0:
+            module.forward = partial(_attend_within_length, module)
+            changed.append(module)
         elif type(module) is torch.nn.Linear and _packs(module):
             module.forward = _PackedLinear(module, dtype)  # type: ignore[method-assign,assignment]
             changed.append(module)
@@ -79,6 +82,18 @@ def accelerated(model: torch.nn.Module, dtype: torch.dtype) -> Iterator[None]:
     finally:
         for module in changed:
             del module.forward
+
+
+def _attend_within_length(attention: Any, states: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+    """DeBERTa scores every token against all 512 relative positions, of which a text of n tokens can use only 2n."""
+    span = attention.pos_ebd_size
+    needed = min(span, states.shape[1])
+    options["rel_embeddings"] = options["rel_embeddings"][span - needed : span + needed]
+    attention.pos_ebd_size = needed
+    try:
+        return type(attention).forward(attention, states, *arguments, **options)
+    finally:
+        attention.pos_ebd_size = span
 
 
 def _packs(layer: torch.nn.Linear) -> bool:

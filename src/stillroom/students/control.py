@@ -3,22 +3,20 @@
 The features are a frozen model's embeddings, or a sparse matrix of n-grams, which is neither centred nor scaled.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import minimize
 from scipy.special import log_softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from stillroom.data.targets import Targets
 from stillroom.trust.calibration import fit_temperature
 
 STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0)
 FOLDS = 5
-NEGLIGIBLE_SHARE = 0.02  # A label with less of a soft target gets no copy of the row.
-CENTRE_WEIGHT = 0.1
+CENTRE_WEIGHT = 0.1  # A faint row at the centre, for each label, keeps the bias of a label with no rows finite.
+MOST_ITERATIONS = 200
 
 
 @dataclass(frozen=True)
@@ -34,30 +32,45 @@ class Regression:
         return (embeddings - self.centre) / self.scale @ self.weight.T + self.bias
 
 
-def fit_regression(embeddings: np.ndarray, targets: Targets, strength: float = 3.0) -> Regression:
-    count, classes = targets.mean.shape
+def fit_regression(
+    embeddings: np.ndarray, targets: Targets, strength: float = 3.0, start: Regression | None = None
+) -> Regression:
+    """Minimise scikit-learn's objective, with `strength` as its `C`. It takes no soft targets, so it cannot serve here.
 
-    # A soft target is one weighted copy of the row for each label. A faint row at the centre keeps every class present.
-    rows, labels = np.nonzero(targets.mean >= min(NEGLIGIBLE_SHARE, 1 / classes))
+    `start` is a regression on the same rows, from which the search begins.
+    """
+    count, classes = targets.mean.shape
+    width = embeddings.shape[1]
     if sparse.issparse(embeddings):
-        centre = np.zeros(embeddings.shape[1])
+        centre = np.zeros(width)
         scale = 1.0
-        features = sparse.vstack([embeddings[rows], sparse.csr_matrix((classes, len(centre)), dtype=np.float32)])
+        features = embeddings.astype(np.float32)
     else:
         centre = embeddings.mean(0)
         scale = float(np.linalg.norm(embeddings - centre, axis=1).mean()) or 1.0
-        features = np.vstack([(embeddings[rows] - centre) / scale, np.zeros((classes, len(centre)), np.float32)])
-    weights = np.r_[targets.mean[rows, labels] * targets.weight[rows], np.full(classes, CENTRE_WEIGHT)]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LogisticRegression(C=strength, max_iter=200, tol=min(1e-4, 0.3 / count))
-        model.fit(features, np.r_[labels, np.arange(classes)], sample_weight=weights)
+        features = ((embeddings - centre) / scale).astype(np.float32)
 
-    weight = model.coef_
-    bias = model.intercept_
-    if classes == 2:
-        weight = np.vstack([-weight, weight]) / 2
-        bias = np.r_[-bias, bias] / 2
-    return Regression(centre, scale, weight, bias)
+    row_weights = targets.weight[:, None].astype(np.float32)
+    wanted = row_weights * targets.mean.astype(np.float32)
+    total = float(row_weights.sum())
+    penalty = (2 if classes == 2 else 1) / strength  # Of two labels, scikit-learn penalises the weights' difference.
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weight = flat[:-classes].reshape(width, classes)
+        bias = flat[-classes:]
+        log_probs = log_softmax(features @ weight.astype(np.float32) + bias.astype(np.float32), axis=1)
+        misses = row_weights * np.exp(log_probs) - wanted
+        at_centre = log_softmax(bias)
+
+        value = penalty * (weight**2).sum() / 2 - (wanted * log_probs).sum(dtype=float) - CENTRE_WEIGHT * at_centre.sum()
+        by_weight = features.T @ misses + penalty * weight
+        by_bias = misses.sum(0, dtype=float) + CENTRE_WEIGHT * (classes * np.exp(at_centre) - 1)
+        return value / total, np.r_[by_weight.ravel(), by_bias] / total
+
+    first = np.r_[start.weight.T.ravel(), start.bias] if start else np.zeros((width + 1) * classes)
+    options = {"maxiter": MOST_ITERATIONS, "gtol": min(1e-4, 0.3 / count)}
+    found = minimize(loss, first, jac=True, method="L-BFGS-B", options=options).x.astype(np.float32)
+    return Regression(centre, scale, found[:-classes].reshape(width, classes).T.copy(), found[-classes:])
 
 
 def tuned_regression(
@@ -70,7 +83,10 @@ def tuned_regression(
         log_probs = log_softmax(logits / fit_temperature(logits, held_out_targets.mean), axis=1)
         return float(-(held_out_targets.weight * (held_out_targets.mean * log_probs).sum(1)).mean())
 
-    return min((fit_regression(embeddings, targets, strength) for strength in STRENGTHS), key=loss)
+    fitted: list[Regression] = []
+    for strength in STRENGTHS:
+        fitted.append(fit_regression(embeddings, targets, strength, fitted[-1] if fitted else None))
+    return min(fitted, key=loss)
 
 
 def cross_validated_predictions(embeddings: np.ndarray, targets: Targets) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import nullcontext
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from stillroom.inference.policy import WHOLE_MODEL
 from stillroom.llm.wording import Prompt
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.dialogue import Dialogue
+from stillroom.modeling.frozen import FrozenStates
 from stillroom.modeling.lora import merge_adapters
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.modeling.rounding import suited
@@ -74,6 +76,7 @@ class PretrainedLearner(Learner):
         """Give a learner of the same model with a student of its own. The two share the frozen embeddings."""
         other = copy.copy(self)
         vars(other).pop("student", None)
+        vars(other).pop("_frozen_states", None)
         other.control = None
         other._untrained = True
         return other
@@ -110,7 +113,8 @@ class PretrainedLearner(Learner):
         """Once the student has trained, the model is loaded again for any text that it had not embedded."""
         if new := [text for text in texts if text not in self._embeddings]:
             frozen = self.student if self._untrained else self._seeded_student()
-            outputs = run_student(frozen, self.hardware, self.tokens(new))
+            with self._frozen_states.recorded() if self._untrained else nullcontext():
+                outputs = run_student(frozen, self.hardware, self.tokens(new))
             self._embeddings |= zip(new, outputs.pooled.numpy(), strict=True)
         return np.stack([self._embeddings[text] for text in texts])
 
@@ -122,7 +126,8 @@ class PretrainedLearner(Learner):
 
     def fit(self, training: Examples, tuning: Examples, checkpoints: Path) -> History:
         self._untrained = False
-        return super().fit(training, tuning, checkpoints)
+        with self._frozen_states.reused():
+            return super().fit(training, tuning, checkpoints)
 
     def learn(self, supervision: Supervision, prompt: Prompt | None, checkpoints: Path) -> Trained:
         if prompt and self._dialogue and isinstance(self.student, CausalStudent):
@@ -133,12 +138,17 @@ class PretrainedLearner(Learner):
     def export(self, folder: Path) -> Iterator[Exported]:
         """The adapters are merged into the weights, so the student trains no further."""
         notice("Writing the student as ONNX.")
+        vars(self).pop("_frozen_states", None)
         merge_adapters(self.student.cpu().backbone.base_model)
         yield Exported(WHOLE_MODEL, export_network(self.student, self.name))
 
     def save(self, folder: Path) -> None:
         save_weights(self.student, folder)
         self.model.tokenizer.save_pretrained(folder)
+
+    @cached_property
+    def _frozen_states(self) -> FrozenStates:
+        return FrozenStates(self.student.backbone.base_model, self.student.frozen_blocks)
 
     def _untrained_student(self) -> AdaptedStudent:
         self.hardware = suited(self.hardware, self.model)  # Not before now, since a plan fetches no weights.
