@@ -15,12 +15,15 @@ from studies import pages
 from studies.comparisons import Results, judge
 from studies.runner import Bench, run_cells
 
-STUDIES = ("inheritance", "harm", "budgets", "guidance")
+STUDIES = ("inheritance", "inheritance.mixed", "harm", "budgets", "guidance")
 PAGES = Path(__file__).parents[1] / "docs" / "studies"
 
 
 def study(name: str, data: Path, runs: Path, scale: str, device: str = "auto", publish: bool = False) -> Path:
-    """A study is a package of three modules: its `design`, what one `cell` does, and its `report`."""
+    """A study is a package of three modules: its `design`, what one `cell` does, and its `report`.
+
+    A part that runs by itself is such a package inside its study's, and has its tables on the same page.
+    """
     design, cell, report = (import_module(f"studies.{name}.{part}") for part in ("design", "cell", "report"))
     bench = Bench(data, runs / scale / name, design.SCALES[scale], device)
     cells = design.cells(bench.scale)
@@ -28,10 +31,11 @@ def study(name: str, data: Path, runs: Path, scale: str, device: str = "auto", p
 
     results = Results(bench, cells, report.measure)
     findings = judge(results, design.comparisons(bench.scale), report.advantage)
-    tables = report.tables(results, findings) | {"cost": pages.cost(name, scale, results)}
+    page, _, part = name.partition(".")
+    tables = report.tables(results, findings) | {f"{part} cost".strip(): pages.cost(name, scale, results)}
     pages.write(bench.folder, name, tables, report.plot(results), findings)
     if publish:
-        pages.publish(PAGES / f"{name}.md", tables, bench.folder / f"{name}.png")
+        pages.publish(PAGES / f"{page}.md", tables, bench.folder / f"{name}.png")
     return bench.folder / f"{name}.md"
 
 

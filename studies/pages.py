@@ -61,10 +61,11 @@ def curve(axes: Axes, places: Sequence[float], estimates: Sequence[Estimate], **
     axes.errorbar(places, means, widths, **{"marker": "o", "markersize": 3.5, "elinewidth": 0.8} | style)
 
 
-def write(folder: Path, name: str, tables: dict[str, str], plot: Figure, findings: Sequence[Finding]) -> None:
+def write(folder: Path, name: str, tables: dict[str, str], plot: Figure | None, findings: Sequence[Finding]) -> None:
     text = "\n\n".join(f"## {title}\n\n{body}" for title, body in tables.items())
     (folder / f"{name}.md").write_text(text + "\n", encoding="utf-8")
-    plot.savefig(folder / f"{name}.png", dpi=90, metadata={"Software": None})
+    if plot:
+        plot.savefig(folder / f"{name}.png", dpi=90, metadata={"Software": None})
     pl.DataFrame(
         {
             "family": one.comparison.family,
@@ -79,8 +80,9 @@ def write(folder: Path, name: str, tables: dict[str, str], plot: Figure, finding
 
 def publish(page: Path, tables: dict[str, str], plot: Path) -> None:
     def filled(match: re.Match[str]) -> str:
-        return f"<!-- {match[1]} -->\n{tables[match[1]]}\n<!-- end -->"
+        return f"<!-- {match[1]} -->\n{tables[match[1]]}\n<!-- end -->" if match[1] in tables else match[0]
 
     text = re.sub(r"<!-- ([^>]+) -->\n.*?<!-- end -->", filled, page.read_text(encoding="utf-8"), flags=re.DOTALL)
     page.write_text(text, encoding="utf-8")
-    shutil.copyfile(plot, page.with_suffix(".png"))
+    if plot.exists():
+        shutil.copyfile(plot, page.with_suffix(".png"))

@@ -79,6 +79,13 @@ def teacher(shared):
 
 
 @pytest.fixture(scope="session")
+def entailment(shared):
+    import tiny
+
+    return str(shared("entailment", lambda folder: tiny.saved(folder, *tiny.entailment_model())))
+
+
+@pytest.fixture(scope="session")
 def toy_settings(encoder, teacher):
     import tiny
 

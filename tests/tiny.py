@@ -100,3 +100,13 @@ def ignorant_teacher():
     network = model("llama", transformers.AutoModelForCausalLM)
     network.lm_head.weight.data.zero_()
     return network, tokenizer("<s> $A")
+
+
+def entailment_model(kind="bert", outputs=("contradiction", "neutral", "entailment"), **changes):
+    """A model of natural language inference with random weights, and so a weak member of a mixed teacher."""
+    words = tokenizer(model_input_names=["input_ids", "token_type_ids", "attention_mask"])
+    words.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A </s>", "<s> $A </s> $B:1 </s>:1", special_tokens=[("<s>", 2), ("</s>", 3)]
+    )
+    changes |= {"id2label": dict(enumerate(outputs)), "initializer_range": 0.3}
+    return model(kind, transformers.AutoModelForSequenceClassification, **changes), words

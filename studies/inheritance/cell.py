@@ -18,14 +18,19 @@ from studies.runner import Bench, Cell, Result
 
 
 def run(bench: Bench, cell: Cell) -> Result:
-    arm, rows = ARMS[cell.arm], material(bench, cell.task)
+    arm = ARMS[cell.arm]
     taught, speed_ups = opinions(bench, cell, arm)
+    return described(bench, cell, arm, taught) | {"speed-ups": speed_ups}
+
+
+def described(bench: Bench, cell: Cell, arm: Arm, taught: dict[str, Opinions]) -> Result:
+    """Give the result of the teacher whose opinions are `taught`, or of a student that is trained on them."""
+    rows = material(bench, cell.task)
     result = _student(bench, cell, arm, rows, taught) if arm.model == "student" else _teacher(arm, rows, taught)
     return result | {
         "truth": rows.truth["test"],
         "commonest": np.bincount(rows.truth["transfer"]).argmax(),
         "taught": taught["test"].epistemic(),
-        "speed-ups": speed_ups,
     }
 
 

@@ -57,20 +57,30 @@ def _print_plan(plan: dict[str, Any]) -> None:
         print(f"{role} {part['model']}: {download if size != 0 else 'nothing to download'}.")
         print(f"  {work}." if part["seconds"] is None else f"  {work}: about {duration(part['seconds'])}.")
 
-    teacher = plan["teacher"]
-    remote = teacher is not None and teacher["seconds"] is None
-    if teacher and teacher["kind"] == "laplace":
-        work = f"Fine-tuning on {counted(teacher['labels'], 'label')}, and answering {counted(teacher['rows'], 'text')}"
-        line("Teacher", teacher, work)
-    elif teacher:
-        asked = f"{counted(teacher['rows'], 'row')}, {counted(teacher['prompts_per_row'], 'prompt')} each"
-        left = f"{counted(teacher['questions'], 'call')} to make" if remote else f"{teacher['questions']:,} to ask"
-        line("Teacher", teacher, f"{asked}; {left} and {teacher['cached']:,} in the cache")
-    if remote:
-        print(f"  About {teacher['tokens_in']:,} tokens in, and at most {teacher['tokens_out']:,} out.")
-        if teacher["log_probabilities"] is None:
-            print("  Three times all that, if the server gives no log-probabilities.")
+    members = plan["teacher"].get("members", [plan["teacher"]]) if plan["teacher"] else []
+    remote = any(member["seconds"] is None for member in members)
+    for member in members:
+        line("Teacher", member, _work(member))
+        if member["seconds"] is None:
+            print(f"  About {member['tokens_in']:,} tokens in, and at most {member['tokens_out']:,} out.")
+            if member["log_probabilities"] is None:
+                print("  Three times all that, if the server gives no log-probabilities.")
 
     line("Student", plan["student"], f"Training on {counted(plan['student']['rows'], 'row')}, export and checks")
     besides = " and the server's time" if remote else ""
     print(f"In all about {duration(plan['seconds'])} on {plan['device']}, after the downloads{besides}.")
+
+
+def _work(member: dict[str, Any]) -> str:
+    """Say what a teacher, or one member of it, has to do."""
+    if member["kind"] == "laplace":
+        return f"Fine-tuning on {counted(member['labels'], 'label')}, and answering {counted(member['rows'], 'text')}"
+    if member["kind"] == "similarity":
+        return f"Comparing {counted(member['rows'], 'row')} with the labels' names"
+
+    asked = counted(member["rows"], "row")
+    if "prompts_per_row" in member:
+        asked += f", {counted(member['prompts_per_row'], 'prompt')} each"
+    questions = member["questions"]
+    left = f"{counted(questions, 'call')} to make" if member["seconds"] is None else f"{questions:,} to ask"
+    return f"{asked}; {left} and {member['cached']:,} in the cache"

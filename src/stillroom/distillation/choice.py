@@ -1,6 +1,6 @@
 """Which student and which teacher a run uses, and why. Here the settings become each one's own arguments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,17 +21,25 @@ from stillroom.students.learners.base import Learner
 from stillroom.students.learners.elastic import ElasticLearner
 from stillroom.students.learners.pretrained import PretrainedLearner
 from stillroom.students.settings import ELASTIC, ENCODER
+from stillroom.teachers.budget import affordable, typical_texts
 from stillroom.teachers.labels import LabelsTeacher
 from stillroom.teachers.laplace import LaplaceTeacher
 from stillroom.teachers.local import LocalEnsemble
+from stillroom.teachers.names.entailment import EntailmentReader
+from stillroom.teachers.names.meanings import Meaning, meanings_of
+from stillroom.teachers.names.panel import Seat, leave_out
+from stillroom.teachers.names.readers import PromptReader, Reader
+from stillroom.teachers.names.teacher import NamesTeacher
 from stillroom.teachers.prompts import Fallback, PromptEnsemble, PromptTeacher
 from stillroom.teachers.protocol import Teacher
-from stillroom.teachers.settings import PROMPTED_MODEL
+from stillroom.teachers.settings import PROMPTED_MODEL, MixedSettings, PromptSettings
 from stillroom.teachers.votes import VotesTeacher
 
 MOSTLY_LABELLED = 0.9
 PLENTY = 1500
 PLENTY_PER_CLASS = 10
+MOST_PROMPTED_LABELS = 20  # A prompt lists every label, so past this many the default model affords too few rows.
+TRAINING_SHARE = 0.1  # Of a teacher's budget. It bounds the fine-tuning of a student that is taught every row.
 
 
 class Choice(NamedTuple):
@@ -75,6 +83,10 @@ class Parts:
         return build_prompts(labels.names, descriptions, self.settings.question, self.settings.prompts.templates)
 
     @cached_property
+    def meanings(self) -> list[Meaning]:
+        return meanings_of(self.task.labels, self.settings.question)
+
+    @cached_property
     def pretrained_learner(self) -> PretrainedLearner | None:
         """The student's learner, if the student is a pretrained model that a teacher could fine-tune too."""
         return None if self.settings.student == ELASTIC else self.learner_of(self.open(self.settings.student))
@@ -99,6 +111,18 @@ class Parts:
 
     def open(self, name: str) -> Pretrained:
         return Pretrained.open(name, self.settings.trust_remote_code)
+
+    def encoder(self, name: str) -> PretrainedLearner:
+        """Give a frozen sentence encoder. It is the student's own if it can be, so that no row is read twice."""
+        student = self.pretrained_learner
+        learner = student if student and student.name == name else self.learner_of(self.open(name))
+        if learner.model.kind != "encoder":
+            raise StillroomError(
+                f"{name} is no sentence encoder, so it cannot compare texts with the labels' names. Choose one such as"
+                f" {ENCODER}."
+            )
+        learner.will_train = learner is student
+        return learner
 
     def learner_of(self, model: Pretrained) -> PretrainedLearner:
         return PretrainedLearner(model, self.task, self.settings.recipe, self.placement.hardware, self.prompts[0])
@@ -131,6 +155,60 @@ def _prompt_ensemble(parts: Parts) -> PromptEnsemble:
     chat = Chat(settings.endpoint, remote.timeout)
     model = settings.teacher_model or chat.only_model()
     return EndpointEnsemble(chat, model, *asked, remote.concurrency, remote.max_tokens)
+
+
+def _similarity_teacher(parts: Parts) -> Teacher:
+    named = parts.settings.teacher_model
+    return _names_teacher(parts, "similarity", (named,) if named else parts.settings.mixed.encoders, [], [])
+
+
+def _entailment_teacher(parts: Parts) -> Teacher:
+    settings = parts.settings
+    model = parts.teacher_model or parts.open(settings.mixed.entailment)
+    reader = EntailmentReader(model, parts.placement, parts.meanings)
+    seat = Seat.of(reader, typical_texts(parts.development), settings.teacher_rows, named=True, trusted=True)
+    return _names_teacher(parts, "entailment", settings.mixed.encoders, [seat], [])
+
+
+def _mixed_teacher(parts: Parts) -> Teacher:
+    """A default model that cannot be opened is left out. One that the user named must work."""
+    settings = parts.settings
+    parts.task.labels.require_words()
+    entailment = settings.mixed.entailment
+    prompted = settings.endpoint or settings.teacher_model
+
+    def entailment_reader() -> Reader:
+        return EntailmentReader(parts.open(entailment), parts.placement, parts.meanings)
+
+    def prompt_reader() -> Reader:
+        return PromptReader("endpoint" if settings.endpoint else "prompts", _prompt_ensemble(parts))
+
+    wanted = [(entailment, entailment != MixedSettings().entailment, entailment_reader)]
+    if prompted or len(parts.task.labels) <= MOST_PROMPTED_LABELS:
+        wanted.append((prompted or PROMPTED_MODEL, bool(prompted), prompt_reader))
+
+    seats = []
+    left_out = []
+    for name, named, reader in wanted:
+        try:
+            seats.append(Seat.of(reader(), typical_texts(parts.development), settings.teacher_rows, named))
+        except StillroomError as error:
+            if named:
+                raise
+            left_out.append(leave_out(name, error))
+    return _names_teacher(parts, "mixed", settings.mixed.encoders, seats, left_out)
+
+
+def _names_teacher(parts: Parts, kind: str, models: Sequence[str], seats: list[Seat], left_out: list[str]) -> Teacher:
+    parts.task.labels.require_words()
+    hardware = parts.placement.hardware
+    student = parts.pretrained_learner
+    if student:
+        each = student.step_cost * student.flops_per_row(typical_texts(parts.development))
+        student.most_rows_seen = TRAINING_SHARE * affordable(hardware, each)
+
+    encoders = [parts.encoder(name) for name in dict.fromkeys(models)]
+    return NamesTeacher(kind, parts.task, parts.meanings, encoders, seats, parts.settings.workload, hardware, left_out)
 
 
 def _laplace_teacher(parts: Parts) -> Teacher:
@@ -168,6 +246,9 @@ def _labels_teacher(parts: Parts) -> Teacher:
 
 
 TEACHERS: dict[str, Callable[[Parts], Teacher]] = {
+    "mixed": _mixed_teacher,
+    "similarity": _similarity_teacher,
+    "entailment": _entailment_teacher,
     "prompts": _prompt_teacher,
     "laplace": _laplace_teacher,
     "votes": _votes_teacher,
@@ -198,8 +279,10 @@ def _kind(parts: Parts) -> tuple[str, str]:
         return "votes", ""
     if settings.teacher != "auto":
         return settings.teacher, ""
+    # The prompts' own settings ask for that teacher alone, since a member of a mixture would ignore most of them.
+    prompts_alone = settings.prompts != PromptSettings()
     if settings.endpoint:
-        return "prompts", ""
+        return "prompts" if prompts_alone else "mixed", ""
 
     rows = parts.development
     enough = rows.counts.labelled >= FEWEST_LABELS
@@ -225,6 +308,9 @@ def _kind(parts: Parts) -> tuple[str, str]:
         return kind, f"The labels cover the table, {teaches}"
     if given >= PLENTY and typical >= PLENTY_PER_CLASS and per_class.all():
         return kind, f"{given:,} labels, typically about {typical:,} a class, are plenty, {teaches}"
+    if not prompts_alone:
+        found = f"only {counted(rows.counts.labelled, 'label')}" if rows.counts.labelled else "no labels"
+        return "mixed", f"With {found} to learn from, several models that read the labels' names teach (mixed)."
     if not rows.counts.labelled:
         return "prompts", "There are no labels to learn from, so a language model teaches (prompts)."
     return "prompts", (

@@ -44,7 +44,8 @@ def _student(learner: Learner, development: Rows, cost: Cost, audit_rows: int) -
     # Beside a teacher that learns from the labels, the control embeds only the labelled rows.
     embedded = int(development.labelled[roles.training].sum()) if cost.roles else trained
     exported = min(trained, NOVELTY_ROWS) + len(roles.reference) + held_out
-    passes = learner.training_passes(trained, len(roles.tuning)) + learner.reading_passes(embedded + held_out, exported)
+    embedded = 0 if learner.name in cost.embedded_by else embedded + held_out
+    passes = learner.training_passes(trained, len(roles.tuning)) + learner.reading_passes(embedded, exported)
     flops = passes * learner.flops_per_row(development.texts_at(roles.training[:TYPICAL_ROWS]))
     return {
         "model": learner.name,

@@ -21,7 +21,7 @@ from stillroom.inference.verdict import conditions, naming, promise, refusals
 from stillroom.students.control import Regression
 from stillroom.students.label_errors import find_label_errors
 from stillroom.students.learners.base import Learner, Trained
-from stillroom.teachers.protocol import Teaching
+from stillroom.teachers.protocol import Findings, Teaching
 from stillroom.trust.calibration import fit_temperature
 from stillroom.trust.conformal import candidate_mask
 
@@ -41,6 +41,7 @@ class Report:
     """The teacher's epistemic uncertainty and the student's, on audit rows."""
     regression: Regression
     """The control, before its calibration."""
+    findings: Findings | None
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def build_report(steps: Steps) -> Report:
         "look": {"number": audited.look, "tested_at": 1 - audited.risk},
         "rule": asdict(policy.rule),
         "rows": _row_counts(steps.supervision, len(steps.audit.rows), len(taught)),
-        "teaching": {"kind": teaching.kind, "reason": teaching.reason or steps.reason},
+        "teaching": {"kind": teaching.kind, "reason": teaching.reason or steps.reason} | _members(teaching.findings),
         "student": overall(student, answered) | {"per_class": classes, "temperature": steps.tuning.temperature},
         "control": overall(scored["control"]) | {"temperature": control_temperature},
         "teacher": overall(scored["teacher"]) if "teacher" in scored else None,
@@ -107,12 +108,14 @@ def build_report(steps: Steps) -> Report:
         doubtful=_doubtful(steps),
         disagreement=epistemic and epistemic[:2],
         regression=steps.trained.control,
+        findings=teaching.findings,
     )
 
 
 def _verdict(policy: Policy, classes: dict[str, Figures], teaching: Teaching, clustered: bool) -> list[str]:
     certificate = policy.certificate
-    verdict = [promise(certificate)]
+    findings = teaching.findings
+    verdict = [*(findings.objections if findings else ()), promise(certificate)]
     if certificate.certified:
         verdict.append(conditions(certificate, from_votes=teaching.kind == "votes", clustered=clustered))
     verdict += refusals(certificate)
@@ -122,9 +125,17 @@ def _verdict(policy: Policy, classes: dict[str, Figures], teaching: Teaching, cl
     verdict += naming("Nothing is known of its skill on labels that no held-out row has:", absent)
     if not policy.candidate_threshold:
         verdict.append("With so few held-out rows, every label is a candidate.")
+    if findings:
+        verdict += findings.requests
     if teaching.warning:
         verdict.append(teaching.warning)
     return verdict
+
+
+def _members(findings: Findings | None) -> Figures:
+    if findings is None:
+        return {}
+    return {"members": findings.members, "shares": findings.shares, "confusable": findings.confusable}
 
 
 def _row_counts(supervision: Supervision, audit_rows: int, taught_in_audit: int) -> Figures:

@@ -18,7 +18,7 @@ from stillroom.students.settings import (
     Recipe,
     TrainingSettings,
 )
-from stillroom.teachers.settings import PromptSettings, RemoteSettings, Workload
+from stillroom.teachers.settings import MixedSettings, PromptSettings, RemoteSettings, Workload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +29,12 @@ class DistillSettings(CheckedWithTable):
     """What the teacher should decide about each text, such as "Is this comment spam?"."""
     annotations: tuple[Path, ...] = ()
     """A filled-in to_label.xlsx, or any table of texts and their true labels. Repeat it for several."""
-    teacher: Literal["auto", "prompts", "laplace", "votes", "labels"] = "auto"
-    """What the student learns from. auto is laplace if the labels are plenty or beat the prompts, else prompts."""
+    teacher: Literal["auto", "mixed", "similarity", "entailment", "prompts", "laplace", "votes", "labels"] = "auto"
+    """What the student learns from. auto is laplace if the labels are plenty. Otherwise it is mixed, or prompts if a
+    --prompts setting is given."""
     teacher_model: str | None = None
     """A Hugging Face id, a folder, or a model at --endpoint. If unset, google/flan-t5-base answers the prompts, and
-    laplace fine-tunes the student's model."""
+    laplace fine-tunes the student's model. Under similarity or entailment, it is that teacher's model."""
     endpoint: str | None = None
     """An OpenAI-compatible server to put the prompts to, such as http://localhost:8080/v1. Its key is read from
     OPENAI_API_KEY."""
@@ -41,13 +42,13 @@ class DistillSettings(CheckedWithTable):
     """The columns of raters' labels or of counts; * stands for anything. If unset, those named like votes_<label> or
     rater_1."""
     teacher_rows: int | None = above(9, default=None)
-    """How many rows the teacher answers. If unset, about a quarter of an hour's worth on two cores; 2,000 at an
-    endpoint."""
+    """How many rows the teacher answers, or each member of mixed that reads rows. If unset, about a minute's worth on
+    two cores for a member and a quarter of an hour's for a teacher; 2,000 at an endpoint."""
     transfer: Path | None = None
     """A table of further texts, with no labels, for the teacher to answer and the student to train on."""
     perturbations: int | None = above(-1, default=None)
-    """How many garbled training rows the teacher also answers. If unset, none for prompts, and up to 1,500 for
-    laplace."""
+    """How many garbled training rows the teacher also answers. If unset, up to 1,500 for laplace, and
+    otherwise none."""
     student: str = ENCODER
     """The encoder or causal model to train, as a Hugging Face id or a folder; or elastic, for a small model of long
     sequences that runs at any --budget."""
@@ -67,6 +68,7 @@ class DistillSettings(CheckedWithTable):
     """Spread the teacher's answering over the Ray cluster in RAY_ADDRESS, or over a local one."""
     trust_remote_code: bool = False
     """Allow a model to run code of its own."""
+    mixed: MixedSettings = field(default_factory=MixedSettings)
     prompts: PromptSettings = field(default_factory=PromptSettings)
     remote: RemoteSettings = field(default_factory=RemoteSettings)
     lora: LoraSettings = field(default_factory=LoraSettings)
@@ -88,10 +90,15 @@ class DistillSettings(CheckedWithTable):
             )
 
         voting = self.teacher == "votes" or bool(self.votes)
+        from_names = self.teacher in ("mixed", "similarity", "entailment")
         for flag, given, fits in (
-            ("--endpoint", self.endpoint, self.teacher in ("auto", "prompts") and not voting),
+            ("--endpoint", self.endpoint, self.teacher in ("auto", "mixed", "prompts") and not voting),
+            ("--prompts.per-row", self.prompts.per_row, not from_names),
+            ("--prompts.balance", self.prompts.balance, not from_names),
+            ("--teacher-rows", self.teacher_rows, self.teacher != "similarity"),
+            ("--mixed settings", self.mixed != MixedSettings(), from_names or self.teacher == "auto"),
             ("--votes", self.votes, self.teacher in ("auto", "votes")),
-            ("--ray", self.ray, self.teacher != "labels" and not voting),
+            ("--ray", self.ray, self.teacher not in ("labels", "similarity") and not voting),
             ("--transfer", self.transfer, self.teacher != "labels" and not voting),
             ("--perturbations", self.perturbations, self.teacher != "labels" and not voting),
         ):

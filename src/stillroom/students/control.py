@@ -62,7 +62,8 @@ def fit_regression(
         misses = row_weights * np.exp(log_probs) - wanted
         at_centre = log_softmax(bias)
 
-        value = penalty * (weight**2).sum() / 2 - (wanted * log_probs).sum(dtype=float) - CENTRE_WEIGHT * at_centre.sum()
+        likelihood = (wanted * log_probs).sum(dtype=float) + CENTRE_WEIGHT * at_centre.sum()
+        value = penalty * (weight**2).sum() / 2 - likelihood
         by_weight = features.T @ misses + penalty * weight
         by_bias = misses.sum(0, dtype=float) + CENTRE_WEIGHT * (classes * np.exp(at_centre) - 1)
         return value / total, np.r_[by_weight.ravel(), by_bias] / total

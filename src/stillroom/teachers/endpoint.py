@@ -112,6 +112,9 @@ class EndpointEnsemble:
     def size(self, like: Sequence[str], available: int, rows: int | None, per_row: int | None) -> tuple[int, int]:
         return min(rows or USUAL_ROWS, available), min(per_row or USUAL_PROMPTS, len(self.prompts))
 
+    def affordable_answers(self, like: Sequence[str]) -> float:
+        return USUAL_ROWS * USUAL_PROMPTS
+
     def cost(self, texts: Sequence[str], per_row: int) -> dict[str, Any]:
         bill = self.bill(texts, per_row)
         return {

@@ -72,10 +72,13 @@ class LocalEnsemble:
 
     def size(self, like: Sequence[str], available: int, rows: int | None, per_row: int | None) -> tuple[int, int]:
         """The budget goes first to more rows, and then to more prompts a row."""
-        answers = affordable(self.placement.hardware, self.flops_per_answer(like))
+        answers = self.affordable_answers(like)
         fewest = min(per_row or FEWEST_PROMPTS, len(self.prompts))
         count = min(rows or usual_rows(answers / fewest), available)
         return count, fewest if per_row else int(np.clip(answers / count, fewest, len(self.prompts)))
+
+    def affordable_answers(self, like: Sequence[str]) -> float:
+        return affordable(self.placement.hardware, self.flops_per_answer(like))
 
     def cost(self, texts: Sequence[str], per_row: int) -> dict[str, Any]:
         questions = self.unanswered(texts, per_row)

@@ -35,6 +35,9 @@ class PromptEnsemble(Protocol):
     def size(self, like: Sequence[str], available: int, rows: int | None, per_row: int | None) -> tuple[int, int]:
         """Give how many of `available` texts to ask about, and with how many prompts each, where those are None."""
 
+    def affordable_answers(self, like: Sequence[str]) -> float:
+        """Give how many answers about texts like these the budget pays for."""
+
     def ask(self, texts: Sequence[str], per_row: int) -> tuple[Opinions, float]:
         """Put `per_row` of the prompts to each text. Also give the seconds a row took, when it was first asked."""
 

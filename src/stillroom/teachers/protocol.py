@@ -1,5 +1,6 @@
 """What a teacher must do. A new one is a module here, and a line in `distillation/choice.py`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,6 +11,28 @@ from stillroom.data.rows import Rows
 from stillroom.data.split import Roles
 from stillroom.data.supervision import Answers
 from stillroom.llm.wording import Prompt
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What a teacher that works from the labels' names saw of its own answers on the development rows."""
+
+    members: list[dict[str, Any]]
+    shares: dict[str, float]
+    examples: dict[str, list[str]]
+    disputed: list[dict[str, Any]]
+    """The rows on which its members disagree most."""
+    confusable: list[tuple[str, str]]
+    """The pairs of labels that it cannot tell apart."""
+    objections: list[str]
+    """The reasons to doubt it that a reader must see before anything else."""
+
+    @property
+    def requests(self) -> list[str]:
+        pairs = ", or ".join(f'"{first}" from "{second}"' for first, second in self.confusable)
+        if not pairs:
+            return []
+        return [f"The teacher cannot tell {pairs} by name. Say how they differ, as descriptions in a --labels file."]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +53,8 @@ class Teaching:
     reason: str | None = None
     """Why it taught, if it took the place of the teacher that was chosen."""
     warning: str | None = None
-    """What a pilot found wrong with the teacher that was chosen."""
+    """What a pilot found wrong with the teacher that was chosen, or which of its members failed."""
+    findings: Findings | None = None
 
     @property
     def heaviest_prompt(self) -> Prompt | None:
@@ -46,6 +70,8 @@ class Cost:
     """What `--plan` shows of this teacher. It is None for one that costs nothing."""
     roles: Roles | None = None
     """As in `Answers`."""
+    embedded_by: Sequence[str] = ()
+    """The models with which it embeds every row. A student that is one of them does not do so again."""
 
 
 @runtime_checkable

@@ -6,6 +6,8 @@ from pathlib import Path
 from stillroom.core.settings import Checked, above, within
 
 PROMPTED_MODEL = "google/flan-t5-base"
+ENTAILMENT_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
+SIMILARITY_MODELS = ("intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +20,14 @@ class PromptSettings(Checked):
     """How many of the prompts each row gets. If unset, as many as the budget allows, and at least two."""
     balance: bool = False
     """Remove each prompt's overall leaning towards a label. Only for tables whose labels are about equally common."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixedSettings(Checked):
+    encoders: tuple[str, ...] = SIMILARITY_MODELS
+    """The sentence encoders that compare the rows with the labels' names. Repeat it for several."""
+    entailment: str = ENTAILMENT_MODEL
+    """The model, trained on natural language inference, that is asked whether a row entails a label."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,11 @@ from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import History
 from stillroom.students.export.network import export_network, save_weights
 from stillroom.students.export.trial import try_export
-from stillroom.students.fitting import run_student
+from stillroom.students.fitting import run_student, schedule_for
 from stillroom.students.framing import encoder_tokenizer, framed_tokenizer, label_tokens
 from stillroom.students.learners.base import TRIAL_TEXTS, Exported, Learner, Trained
 from stillroom.students.networks import AdaptedStudent, CausalStudent, EncoderStudent, Logits
-from stillroom.students.settings import ENCODER, Recipe
+from stillroom.students.settings import ENCODER, Recipe, TrainingSettings
 
 # The share of the blocks that get no adapters. A model that has only ever predicted words has more to learn than one
 # trained to embed sentences.
@@ -50,6 +51,10 @@ class PretrainedLearner(Learner):
         self.frozen_share = FROZEN_IN_LANGUAGE_MODELS if model.predicts_words else FROZEN_IN_EMBEDDERS
         self.step_cost = 1 + BACKWARD_COST * (1 - self.frozen_share)
         self.stage_costs = {WHOLE_MODEL: 1.0}
+        self.will_train = True
+        """One that only embeds keeps no states of its frozen blocks."""
+        self.most_rows_seen: float | None = None
+        """Training ends after this many rows, unless the user set the epochs."""
         self._embeddings: dict[str, np.ndarray] = {}
         self._untrained = True
 
@@ -100,6 +105,14 @@ class PretrainedLearner(Learner):
     def flops_per_row(self, like: Sequence[str]) -> float:
         return float(np.mean([len(row) for row in self.tokens(like)])) * flops_per_token(self.model.skeleton())
 
+    def training(self, rows: int) -> TrainingSettings:
+        settings = self.recipe.training
+        if settings.epochs or self.most_rows_seen is None:
+            return settings
+        if schedule_for(rows, settings).steps * settings.batch_size <= self.most_rows_seen:
+            return settings
+        return replace(settings, epochs=self.most_rows_seen / rows)
+
     def reading_passes(self, embedded: int, exported: int) -> float:
         return embedded + exported
 
@@ -113,7 +126,7 @@ class PretrainedLearner(Learner):
         """Once the student has trained, the model is loaded again for any text that it had not embedded."""
         if new := [text for text in texts if text not in self._embeddings]:
             frozen = self.student if self._untrained else self._seeded_student()
-            with self._frozen_states.recorded() if self._untrained else nullcontext():
+            with self._frozen_states.recorded() if self._untrained and self.will_train else nullcontext():
                 outputs = run_student(frozen, self.hardware, self.tokens(new))
             self._embeddings |= zip(new, outputs.pooled.numpy(), strict=True)
         return np.stack([self._embeddings[text] for text in texts])

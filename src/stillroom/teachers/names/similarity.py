@@ -1,0 +1,115 @@
+"""Each row's likeness to each label's name, sharpened by the table's own structure. It takes one embedding pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from stillroom.data.task import Task
+from stillroom.teachers.names.meanings import Meaning
+from stillroom.teachers.names.structure import TINY, Structure, unit
+
+FITTED_ROWS = 15_000  # The neighbour search is quadratic in these rows, and linear in the rest.
+NAME_SHARPNESS = 3.0
+PROTOTYPE_ROUNDS = 3
+PROTOTYPE_SHARPNESS = 6.0
+NAME_SHARPNESS_BESIDE_PROTOTYPES = 1.0
+SUREST_SHARE = 0.4
+NEIGHBOUR_SHARE = 0.7
+DISCRIMINANT_SHARE = 0.15
+EVENING_STEPS = 10
+EVENING = 0.9  # At 1 the labels would get exactly equal shares.
+FLOOR = 1e-6
+
+
+class Encoder(Protocol):
+    name: str
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray: ...
+
+    def flops_per_row(self, like: Sequence[str]) -> float: ...
+
+    def download_bytes(self) -> int | None: ...
+
+    def commit(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Similarity:
+    structure: Structure
+    plain: list[np.ndarray]
+    """Each encoder's standardised similarities to the names, `[rows, labels]`."""
+    sharpened: np.ndarray
+    """Log-probabilities. They rank a row's labels well, but lean to equal shares, so they do not give the shares."""
+
+    @classmethod
+    def of(
+        cls, encoders: Sequence[Encoder], meanings: Sequence[Meaning], texts: Sequence[str], development: int
+    ) -> "Similarity":
+        """Only the first `development` of the `texts` are learned from."""
+        structure = Structure([encoder.embed(texts) for encoder in encoders], min(development, FITTED_ROWS))
+        plain = [
+            _standardised(view @ _anchors(encoder, meanings, centre).T, structure.fitted)
+            for encoder, view, centre in zip(encoders, structure.views, structure.centres, strict=True)
+        ]
+        return cls(structure, plain, _sharpened(structure, _standardised(sum(plain), structure.fitted)))
+
+    def shortlists(self, meanings: Sequence[Meaning], size: int) -> np.ndarray:
+        """Mark each row's `size` likeliest labels, and the residual ones, which no text resembles."""
+        residual = np.array([meaning.residual for meaning in meanings])
+        places = Task.ranked(np.where(residual, -np.inf, self.sharpened)).argsort(1)
+        return (places < size) | residual
+
+
+def _anchors(encoder: Encoder, meanings: Sequence[Meaning], table_centre: np.ndarray) -> np.ndarray:
+    """Give a unit vector for each label, or zero for a label that nothing resembles.
+
+    What all the names share, such as being short, is taken out. A lone name can only be set against the table.
+    """
+    named = [position for position, meaning in enumerate(meanings) if meaning.phrase]
+    vectors = unit(encoder.embed([meanings[position].phrase for position in named]))
+    anchors = np.zeros((len(meanings), vectors.shape[1]), np.float32)
+    anchors[named] = unit(vectors - (vectors.mean(0) if len(named) > 1 else table_centre))
+    return anchors
+
+
+def _standardised(scores: np.ndarray, fitted: int) -> np.ndarray:
+    scores = scores - scores.mean(1, keepdims=True)
+    return scores / max(float(scores[:fitted].std()), TINY)
+
+
+def _sharpened(structure: Structure, names: np.ndarray) -> np.ndarray:
+    """Move each label from its name to the mean of its surest rows, and let neighbouring rows agree."""
+    fitted = structure.fitted
+    probabilities = structure.neighbour_mean(_evened(NAME_SHARPNESS * names, fitted))
+    for _ in range(PROTOTYPE_ROUNDS):
+        prototypes = _prototypes(structure.features[:fitted], probabilities[:fitted])
+        likeness = _standardised(structure.features @ prototypes.T, fitted)
+        own = _evened(PROTOTYPE_SHARPNESS * likeness + NAME_SHARPNESS_BESIDE_PROTOTYPES * names, fitted)
+        probabilities = (1 - NEIGHBOUR_SHARE) * own + NEIGHBOUR_SHARE * structure.neighbour_mean(own)
+
+    discriminant = log_softmax(structure.discriminant(probabilities), axis=1)
+    return log_softmax(DISCRIMINANT_SHARE * discriminant + np.log(probabilities + FLOOR), axis=1)
+
+
+def _prototypes(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    decisions = Task.decide(probabilities)
+    prototypes = []
+    for label, column in enumerate(probabilities.T):
+        count = max(1, round(SUREST_SHARE * np.count_nonzero(decisions == label)))
+        prototypes.append(features[np.argpartition(-column, count - 1)[:count]].mean(0))
+    return unit(np.array(prototypes))
+
+
+def _evened(logits: np.ndarray, fitted: int) -> np.ndarray:
+    """Damped Sinkhorn iterations. They keep a name that resembles every text from taking all the rows."""
+    weights = softmax(logits, axis=1) + np.float32(TINY)
+    own = weights[:fitted]
+    scales = np.ones(logits.shape[1], weights.dtype)
+    for _ in range(EVENING_STEPS):
+        mass = (1 / (own @ scales)) @ own * len(scales) / fitted
+        scales = mass**-EVENING
+    weights = weights * scales
+    return weights / weights.sum(1, keepdims=True)
