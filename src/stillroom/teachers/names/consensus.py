@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
+from sklearn.metrics import cohen_kappa_score
 
-from stillroom.data.task import NO_LABEL
+from stillroom.data.task import NO_LABEL, Task
 from stillroom.teachers.names.readers import Reading
 from stillroom.teachers.names.similarity import Similarity
 from stillroom.teachers.names.structure import TINY, Structure
@@ -23,7 +24,9 @@ READ_RIDGE = 1.0
 LABEL_WEIGHT = 5.0  # A true label counts for this many rows that only readers answered, since readers err alike.
 COMPETENCE_PRIOR = (2.0, 1.0)  # As if each reader had known two answers, and guessed one.
 MOST_COMPETENCE = 0.999
+FEW_LABELS = 4
 MANY_LABELS = 20
+BORNE_OUT_KAPPA = 0.8
 SETTLING_ROUNDS = 3
 
 # The standard deviations of the Gaussian priors. Guesses stay near to even, or else a reader that is right about a
@@ -43,22 +46,43 @@ def consensus(
     second opinion on it. Readers that are `trusted` are taken to know every label.
     """
     structure = similarity.structure
-    answered = [np.flatnonzero(reading.answered[:development]) for reading in readings]
-    known = np.flatnonzero(truth != NO_LABEL)
-    observed = np.unique(np.concatenate([known, *answered]))
-    if not len(observed):
-        return softmax(similarity.sharpened.astype(float), axis=1)
+    labels = similarity.sharpened.shape[1]
+    fitted = partial(_Model, truth=truth, development=development, trusted=trusted)
+
+    prior = similarity.sharpened.astype(float)
+    judges = list(readings)
+    if labels > MANY_LABELS and readings:
+        # A reader that chose among a few of similarity's labels can say nothing of its worth, or of the shares.
+        prior = similarity.sharpened_with(fitted(prior, [], readings).log_evidence).astype(float)
+        judges = [reading for reading in readings if reading.offered.sum(1).max() > labels / 2]
 
     # A reader whose answers follow from those on similar rows has seen something that is in the table.
-    sources = [(rows, reading.probabilities[rows]) for rows, reading in zip(answered, readings, strict=True)]
-    sources.append((known, np.eye(similarity.sharpened.shape[1])[truth[known]]))
-    scores = [similarity.sharpened, *(structure.extended(*each, READ_RIDGE) for each in sources if len(each[0]) > 1)]
+    known = np.flatnonzero(truth != NO_LABEL)
+    sources = [(known, np.eye(labels)[truth[known]])]
+    for reading in judges:
+        rows = np.flatnonzero(reading.answered[:development])
+        sources.append((rows, reading.probabilities[rows]))
+    fewest = 2 if labels <= MANY_LABELS else 2 * labels
+    extensions = [structure.extended(rows, answers, READ_RIDGE) for rows, answers in sources if len(rows) >= fewest]
 
-    fitted = partial(_Model, readings=readings, truth=truth, observed=observed, trusted=trusted)
-    model = fitted(np.zeros(scores[0].shape), scores)
-    if scores[0].shape[1] <= MANY_LABELS:
-        model = fitted(_settled(structure, model.posterior(), truth), [])
-    return model.posterior()
+    if extensions:
+        model = fitted(np.zeros(prior.shape), [prior, *extensions], judges)
+        if labels > MANY_LABELS:
+            return fitted(model.log_prior, [], readings).posterior()
+        settled = _settled(structure, model.posterior(), truth)
+        if len(known) or trusted or not _borne_out(prior[:development], settled[:development]):
+            prior = settled
+    return fitted(prior, [], readings).posterior()
+
+
+def _borne_out(sharpened: np.ndarray, settled: np.ndarray) -> bool:
+    """Say whether the readers' answers come so close to similarity's that those should stand.
+
+    Between several related labels, readers go by the words of the names and split clusters that similarity keeps whole.
+    """
+    if sharpened.shape[1] <= FEW_LABELS:
+        return False
+    return cohen_kappa_score(Task.decide(sharpened), Task.decide(settled)) >= BORNE_OUT_KAPPA
 
 
 def _settled(structure: Structure, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -76,7 +100,7 @@ def _settled(structure: Structure, probabilities: np.ndarray, truth: np.ndarray)
 
 
 class _Model:
-    """The model of this module's docstring, fitted to the `observed` rows."""
+    """The model of this module's docstring, fitted to the development rows that have a label or an answer."""
 
     def __init__(
         self,
@@ -84,14 +108,18 @@ class _Model:
         scores: Sequence[np.ndarray],
         readings: Sequence[Reading],
         truth: np.ndarray,
-        observed: np.ndarray,
+        development: int,
         trusted: bool,
     ) -> None:
         """`base` is a score whose weight is fixed at 1."""
         self.labels = base.shape[1]
+        # Against a fixed prior, readers alone would only put their own leanings back into the offsets.
+        self.most_offset = np.inf if scores or (self.labels <= MANY_LABELS and (truth != NO_LABEL).any()) else 0.0
         self.least_competence = MOST_COMPETENCE if trusted else 1 - MOST_COMPETENCE
         self.sizes = [len(scores), self.labels, len(readings), len(readings) * self.labels]
 
+        observed = np.any([truth != NO_LABEL, *(reading.answered for reading in readings)], axis=0)
+        observed = np.flatnonzero(observed[:development])
         scaled = np.zeros((*base.shape, len(scores)))
         for place, each in enumerate(scores):
             centred = each - each.mean(1, keepdims=True)
@@ -103,9 +131,7 @@ class _Model:
             [reading[observed] for reading in readings],
             truth[observed],
         )
-        self.weights = weights.numpy()
-        self.competences = competences.numpy()
-        self.log_prior = log_softmax(base + scaled @ self.weights + offsets.numpy(), axis=1)
+        self.log_prior = log_softmax(base + scaled @ weights.numpy() + offsets.numpy(), axis=1)
         self.log_evidence = np.zeros(self.log_prior.shape)
         for reading, competence, guess in zip(readings, competences, guesses, strict=True):
             rows = reading.answered
@@ -121,7 +147,7 @@ class _Model:
         allowed = np.ones((len(truth), self.labels), bool)
         allowed[labelled] = np.eye(self.labels, dtype=bool)[truth[labelled]]
         ruled_out = torch.tensor(np.where(allowed, 0, -np.inf))
-        row_weights = torch.tensor(np.where(labelled, LABEL_WEIGHT, 1.0))
+        row_weights = torch.tensor(np.where(labelled & bool(readings), LABEL_WEIGHT, 1.0))
         answers = [(torch.tensor(np.flatnonzero(reading.answered)), reading[reading.answered]) for reading in readings]
         offset_spread = OFFSET_SPREAD if self.labels <= MANY_LABELS else OFFSET_SPREAD_OF_MANY
 
@@ -136,14 +162,14 @@ class _Model:
             log_prior = (known * competences.log() + guessed * (1 - competences).log()).sum()
             for part, spread in ((weights, WEIGHT_SPREAD), (offsets, offset_spread), (guesses, GUESS_SPREAD)):
                 log_prior = log_prior - (part / spread).square().sum() / 2
-            value = -(joint.logsumexp(1) @ row_weights + log_prior) / len(truth)
+            value = -(joint.logsumexp(1) @ row_weights + log_prior) / max(len(truth), 1)
             value.backward()
             assert parameters.grad is not None
             return value.item(), parameters.grad.numpy()
 
-        starts = np.repeat([0.5, 0, 0.6, 0], self.sizes)
-        lowest = np.repeat([0, -np.inf, self.least_competence, -np.inf], self.sizes)
-        highest = np.repeat([np.inf, np.inf, MOST_COMPETENCE, np.inf], self.sizes)
+        starts = np.repeat([0.5, 0, max(0.6, self.least_competence), 0], self.sizes)
+        lowest = np.repeat([0, -self.most_offset, self.least_competence, -np.inf], self.sizes)
+        highest = np.repeat([np.inf, self.most_offset, MOST_COMPETENCE, np.inf], self.sizes)
         with torch.enable_grad():
             found = minimize(loss, starts, jac=True, method="L-BFGS-B", bounds=np.c_[lowest, highest])
         return self._parts(torch.tensor(found.x))

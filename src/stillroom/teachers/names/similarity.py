@@ -15,12 +15,14 @@ FITTED_ROWS = 15_000  # The neighbour search is quadratic in these rows, and lin
 NAME_SHARPNESS = 3.0
 PROTOTYPE_ROUNDS = 3
 PROTOTYPE_SHARPNESS = 6.0
-NAME_SHARPNESS_BESIDE_PROTOTYPES = 1.0
 SUREST_SHARE = 0.4
 NEIGHBOUR_SHARE = 0.7
 DISCRIMINANT_SHARE = 0.15
-EVENING_STEPS = 10
-EVENING = 0.9  # At 1 the labels would get exactly equal shares.
+SINKHORN_STEPS = 10
+SINKHORN_DAMPING = 0.9  # At 1 the labels would get exactly the shares that are aimed at.
+SHARE_SHARPNESS = 4.0
+NAME_PULL = 0.55  # On a table of equal shares, the logarithms of the shares that the names get spread about this much.
+MOST_SHARE_POWER = 1.5
 FLOOR = 1e-6
 
 
@@ -42,7 +44,7 @@ class Similarity:
     plain: list[np.ndarray]
     """Each encoder's standardised similarities to the names, `[rows, labels]`."""
     sharpened: np.ndarray
-    """Log-probabilities. They rank a row's labels well, but lean to equal shares, so they do not give the shares."""
+    """Log-probabilities. They rank a row's labels well, but see only a little of how unequal the labels' shares are."""
 
     @classmethod
     def of(
@@ -54,7 +56,11 @@ class Similarity:
             _standardised(view @ _anchors(encoder, meanings, centre).T, structure.fitted)
             for encoder, view, centre in zip(encoders, structure.views, structure.centres, strict=True)
         ]
-        return cls(structure, plain, _sharpened(structure, _standardised(sum(plain), structure.fitted)))
+        return cls(structure, plain, _sharpened(structure, plain, np.float32(0)))
+
+    def sharpened_with(self, log_evidence: np.ndarray) -> np.ndarray:
+        """Sharpen again, with what readers said of some rows."""
+        return _sharpened(self.structure, self.plain, log_evidence.astype(np.float32))
 
     def shortlists(self, meanings: Sequence[Meaning], size: int) -> np.ndarray:
         """Mark each row's `size` likeliest labels, and the residual ones, which no text resembles."""
@@ -80,14 +86,17 @@ def _standardised(scores: np.ndarray, fitted: int) -> np.ndarray:
     return scores / max(float(scores[:fitted].std()), TINY)
 
 
-def _sharpened(structure: Structure, names: np.ndarray) -> np.ndarray:
+def _sharpened(structure: Structure, plain: list[np.ndarray], log_evidence: np.ndarray | np.floating) -> np.ndarray:
     """Move each label from its name to the mean of its surest rows, and let neighbouring rows agree."""
     fitted = structure.fitted
-    probabilities = structure.neighbour_mean(_evened(NAME_SHARPNESS * names, fitted))
+    names = _standardised(np.sum(plain, axis=0), fitted)
+    shares = _apparent_shares(names[:fitted])
+
+    probabilities = structure.neighbour_mean(_towards(shares, NAME_SHARPNESS * names + log_evidence, fitted))
     for _ in range(PROTOTYPE_ROUNDS):
         prototypes = _prototypes(structure.features[:fitted], probabilities[:fitted])
         likeness = _standardised(structure.features @ prototypes.T, fitted)
-        own = _evened(PROTOTYPE_SHARPNESS * likeness + NAME_SHARPNESS_BESIDE_PROTOTYPES * names, fitted)
+        own = _towards(shares, PROTOTYPE_SHARPNESS * likeness + names + log_evidence, fitted)
         probabilities = (1 - NEIGHBOUR_SHARE) * own + NEIGHBOUR_SHARE * structure.neighbour_mean(own)
 
     discriminant = log_softmax(structure.discriminant(probabilities), axis=1)
@@ -103,13 +112,19 @@ def _prototypes(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return unit(np.array(prototypes))
 
 
-def _evened(logits: np.ndarray, fitted: int) -> np.ndarray:
+def _apparent_shares(names: np.ndarray) -> np.ndarray:
+    """Give the shares that the names get, as far as they are more unequal than the names' own pull would make them."""
+    log_shares = np.log(softmax(SHARE_SHARPNESS * names, axis=1).mean(0) + FLOOR)
+    beyond_pull = 1 - NAME_PULL**2 / max(float(log_shares.var()), TINY)
+    return softmax(np.clip(2 * beyond_pull, 0, MOST_SHARE_POWER) * log_shares).astype(np.float32)
+
+
+def _towards(shares: np.ndarray, logits: np.ndarray, fitted: int) -> np.ndarray:
     """Damped Sinkhorn iterations. They keep a name that resembles every text from taking all the rows."""
     weights = softmax(logits, axis=1) + np.float32(TINY)
     own = weights[:fitted]
     scales = np.ones(logits.shape[1], weights.dtype)
-    for _ in range(EVENING_STEPS):
-        mass = (1 / (own @ scales)) @ own * len(scales) / fitted
-        scales = mass**-EVENING
+    for _ in range(SINKHORN_STEPS):
+        scales = ((1 / (own @ scales)) @ own / (fitted * shares)) ** -SINKHORN_DAMPING
     weights = weights * scales
     return weights / weights.sum(1, keepdims=True)
