@@ -47,7 +47,7 @@ def _taught(bench: Bench, task: str) -> Result:
     own = len(rows.texts["transfer"])
     similarity = Similarity.of(teacher.encoders, teacher.meanings, texts, own)
     panel = Panel(similarity, teacher.meanings, texts, np.full(own, NO_LABEL))
-    agreed = panel.read_unsure_rows(teacher.seats, panel.read_samples(teacher.seats))
+    agreed = teacher.consult(panel, teacher.seats)
 
     members = members_of(panel, teacher.encoders, agreed)
     weights = weights_of(members, agreed)

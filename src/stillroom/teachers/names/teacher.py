@@ -31,6 +31,7 @@ FIRST_LOOK_ROWS = 300
 FIRST_LOOK_ROWS_PER_LABEL = 8
 FIRST_LOOK_SHARE = 0.25  # Of each reader's rows. The answers are cached, so the sample does not ask for them again.
 MOST_FIRST_READ = 100
+LEAST_USEFUL_WEIGHT = 0.03
 
 
 class NamesTeacher:
@@ -112,7 +113,7 @@ class NamesTeacher:
             seconds += time.perf_counter() - start
 
             panel = Panel(similarity, self.meanings, texts, development.truth)
-            agreed = panel.read_unsure_rows(seats, panel.read_samples(seats))
+            agreed = self.consult(panel, seats)
         left_out += [*failures.values(), *panel.failures.values()]
 
         members = members_of(panel, self.encoders, agreed)
@@ -137,6 +138,14 @@ class NamesTeacher:
             findings=findings,
         )
         return teaching, opinions[own:audited]
+
+    def consult(self, panel: Panel, seats: Sequence[Seat]) -> np.ndarray:
+        """Give the consensus on each of the panel's texts. A reader that its sample shows to be weak reads no more."""
+        agreed = panel.read_samples(seats)
+        members = members_of(panel, self.encoders, agreed)
+        weights = dict(zip((member.kind for member in members), weights_of(members, agreed), strict=True))
+        useful = [seat for seat in seats if seat.trusted or weights.get(seat.reader.kind, 0) >= LEAST_USEFUL_WEIGHT]
+        return panel.read_unsure_rows(useful, agreed) if useful else agreed
 
     def _first_look(self, development: Rows) -> tuple[dict[Reader, str], float]:
         """Show what a few rows get, so that a wrong teacher can be stopped early.
