@@ -8,6 +8,7 @@ from stillroom.modeling import frozen
 from stillroom.modeling.acceleration import accelerated
 from stillroom.modeling.batches import model_inputs
 from stillroom.modeling.frozen import ARCHITECTURES, FrozenStates
+from stillroom.modeling.lora import without_adapters
 from stillroom.students.networks import EncoderStudent
 
 ROWS = [[2, 5, 3], [2, 9, 8, 7, 11, 3], [2, 20, 21, 3], [2, 30, 31, 32, 33, 34, 35, 36, 3]]
@@ -73,3 +74,17 @@ def test_deberta_attends_alike_with_only_the_positions_that_a_text_can_use(lengt
 
     with accelerated(model, torch.float32):
         torch.testing.assert_close(model(tokens).last_hidden_state, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_untrained_adapters_can_be_skipped_and_come_back():
+    student, _, _ = adapted("bert")
+    untrained = student(*batch(0, 1)).pooled
+    with torch.no_grad():
+        for weight in student.backbone.parameters():
+            weight += weight.requires_grad * 0.1 * torch.randn_like(weight)
+    trained = student(*batch(0, 1)).pooled
+
+    with without_adapters(student):
+        torch.testing.assert_close(student(*batch(0, 1)).pooled, untrained)
+    torch.testing.assert_close(student(*batch(0, 1)).pooled, trained)
+    assert not torch.allclose(trained, untrained, atol=1e-3)

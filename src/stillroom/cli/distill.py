@@ -25,7 +25,9 @@ def distill(
     with interruptible("The teacher's answers and the training so far are kept: run the same command to go on."):
         from stillroom.distillation.pipeline import run
         from stillroom.distillation.plan import plan_run
+        from stillroom.modeling.memory import reuse_freed_memory
 
+        reuse_freed_memory()
         settings = settings or DistillSettings()
         results = plan_run(table, settings) if plan else run(table, out.expanduser(), settings).metrics
 

@@ -39,7 +39,7 @@ MOSTLY_LABELLED = 0.9
 PLENTY = 1500
 PLENTY_PER_CLASS = 10
 MOST_PROMPTED_LABELS = 20  # A prompt lists every label, so past this many the default model affords too few rows.
-TRAINING_SHARE = 0.1  # Of a teacher's budget. It bounds the fine-tuning of a student that is taught every row.
+TRAINING_SHARE = 0.06  # Of a teacher's budget. It bounds the fine-tuning of a student that is taught every row.
 
 
 class Choice(NamedTuple):

@@ -1,5 +1,8 @@
 """Low-rank adapters, put into a model in place and folded back into its weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
@@ -33,6 +36,19 @@ def _adaptable(model: torch.nn.Module, name: str) -> bool:
     """A router may return more than its product, and Mamba's kernels read the weights of its output directly."""
     parent, _, own = name.rpartition(".")
     return own != "router" and not (own == "out_proj" and hasattr(model.get_submodule(parent), "conv1d"))
+
+
+@contextmanager
+def without_adapters(model: torch.nn.Module) -> Iterator[None]:
+    """Skip the adapters for a while. Untrained ones add nothing, and cost a tenth of a small encoder's time."""
+    layers = [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
+    for layer in layers:
+        vars(layer)["forward"] = layer.get_base_layer()
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]
 
 
 def merge_adapters(model: torch.nn.Module) -> None:

@@ -1,7 +1,9 @@
 """What happens when a GPU runs out of memory: a batch is split, and if one row does not fit there is one message."""
 
+import ctypes
 import gc
 import math
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -15,6 +17,9 @@ Result = TypeVar("Result")
 
 # Apple's GPU, and CUDA outside torch's own allocator, raise a plain RuntimeError with these words.
 SYMPTOMS = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+M_TRIM_THRESHOLD = -1  # These two are glibc's numbers for its settings.
+M_MMAP_THRESHOLD = -3
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -76,3 +81,14 @@ class Splitter:
         torch.cuda.empty_cache()
         if torch.backends.mps.is_available():
             torch.mps.empty_cache()
+
+
+def reuse_freed_memory() -> None:
+    """Let glibc keep freed memory for the next batch, in place of returning it and faulting it in again.
+
+    That made a small encoder a fifth faster. It holds for the whole process, so only a command asks for it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        allocator = ctypes.CDLL(None)
+        allocator.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        allocator.mallopt(M_TRIM_THRESHOLD, 512 * 2**20)

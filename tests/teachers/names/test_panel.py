@@ -157,7 +157,7 @@ def test_a_reader_gets_a_random_sample_and_then_the_hard_rows_within_its_budget(
         distances = ((world.points[[int(text.split()[1]) for text in texts], None] - world.centres) ** 2).sum(2)
         return np.diff(np.sort(distances)[:, :2]).mean()
 
-    assert sample == world.development.texts[:180]
+    assert sample == world.development.texts[:210]
     assert len(set(sample + unsure)) == pytest.approx(300, abs=10)
     assert margin(unsure) < 0.5 * margin(sample)
     assert reader.closed

@@ -21,7 +21,7 @@ from stillroom.llm.wording import Prompt
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.dialogue import Dialogue
 from stillroom.modeling.frozen import FrozenStates
-from stillroom.modeling.lora import merge_adapters
+from stillroom.modeling.lora import merge_adapters, without_adapters
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import History
@@ -126,7 +126,8 @@ class PretrainedLearner(Learner):
         """Once the student has trained, the model is loaded again for any text that it had not embedded."""
         if new := [text for text in texts if text not in self._embeddings]:
             frozen = self.student if self._untrained else self._seeded_student()
-            with self._frozen_states.recorded() if self._untrained and self.will_train else nullcontext():
+            recording = self._frozen_states.recorded() if self._untrained and self.will_train else nullcontext()
+            with recording, without_adapters(frozen):
                 outputs = run_student(frozen, self.hardware, self.tokens(new))
             self._embeddings |= zip(new, outputs.pooled.numpy(), strict=True)
         return np.stack([self._embeddings[text] for text in texts])

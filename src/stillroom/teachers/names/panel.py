@@ -14,12 +14,12 @@ from stillroom.teachers.names.meanings import Meaning
 from stillroom.teachers.names.readers import Reader, Reading
 from stillroom.teachers.names.similarity import Similarity
 
-SAMPLE_SHARE = 0.6  # Of a reader's rows, this share is chosen without regard to what the rows say.
+SAMPLE_SHARE = 0.7  # Of a reader's rows, this share is chosen without regard to what the rows say.
 LABELLED_SHARE = 0.5  # At most this share of that sample is labelled rows that are taken out of turn.
 BLIND_BELOW = 0.02
 
 # Shares of a teacher's whole budget. A model that the user named is probably the better one, and gets more.
-USUAL_SHARES = {"entailment": 0.08, "prompts": 0.12}
+USUAL_SHARES = {"entailment": 0.05, "prompts": 0.085}
 NAMED_SHARE = 1 / 3
 ROW_RANGE = (60, 20_000)
 
