@@ -1,4 +1,4 @@
-"""Accuracy, calibration and novelty of the defaults on public test sets.
+"""Accuracy, calibration and novelty of the prompt, Laplace, votes and labels teachers on public test sets.
 
     python benchmarks/accuracy.py DATA RUNS [CASE ...]
 
@@ -43,20 +43,20 @@ class Case:
     """At most this many rows of the training split, and of the test split, are used."""
 
 
-MODERNBERT = {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL}
+PROMPTS = {"teacher": "prompts"}
+MODERNBERT = PROMPTS | {"student": "answerdotai/ModernBERT-base", "teacher_rows": ALL}
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAPER = {"student": SMOLLM, "teacher_model": SMOLLM, "dirichlet": {"form": "softplus"}, "training": {"epochs": 2}}
 PAPER_PROMPTS = PAPER | {"teacher": "prompts", "prompts": {"per_row": 3, "balance": True}}
 PAPER_LAPLACE = PAPER | {"teacher": "laplace", "teacher_rows": 45}
 CASES = {
-    "sst2": Case("sst2", unfamiliar="trec/test.csv"),
-    "sst2-int8": Case("sst2", settings={"int8": True}, unfamiliar="trec/test.csv"),
-    "amazon": Case("amazon_appliances"),
-    "ag_news": Case("ag_news"),
-    "sst2-300": Case("sst2", 300, unfamiliar="trec/test.csv", also=("control",)),
-    "amazon-300": Case("amazon_appliances", 300, also=("control",)),
-    "ag_news-300": Case("ag_news", 300, also=("control",)),
-    "youtube-300": Case("youtube_spam", 300),
+    "sst2": Case("sst2", 0, PROMPTS, unfamiliar="trec/test.csv"),
+    "sst2-int8": Case("sst2", 0, PROMPTS | {"int8": True}, unfamiliar="trec/test.csv"),
+    "amazon": Case("amazon_appliances", 0, PROMPTS),
+    "ag_news": Case("ag_news", 0, PROMPTS),
+    "sst2-300": Case("sst2", 300, PROMPTS, unfamiliar="trec/test.csv", also=("control",)),
+    "amazon-300": Case("amazon_appliances", 300, PROMPTS, also=("control",)),
+    "ag_news-300": Case("ag_news", 300, PROMPTS, also=("control",)),
     "youtube-300-labels": Case("youtube_spam", 300, {"teacher": "labels"}),
     "clinc150": Case("clinc150", ALL, unfamiliar="clinc150/oos.csv"),
     "clinc150-labels": Case("clinc150", ALL, {"teacher": "labels"}, unfamiliar="clinc150/oos.csv"),

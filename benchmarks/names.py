@@ -8,6 +8,7 @@ sets' sources. A case is a set's name, with one of these endings or none:
     +skewed         the commonest training label gets 85% of the training rows and of the test rows
     +skewed=LABEL   that label does
     +rows=N         N of the training rows are used
+    +labels=N       N of the training rows keep their labels
 
 Each run is a process of its own with an empty answer cache. A finished case is kept in RUNS and not run again.
 """
@@ -33,7 +34,7 @@ QUESTIONS = {
     "clinc150": "What does the user want?",
 }
 FEW_LABELS = list(QUESTIONS)[:5]
-CASES = [*QUESTIONS, *(f"{name}+skewed" for name in FEW_LABELS), "clinc150+rows=1500"]
+CASES = [*QUESTIONS, *(f"{name}+skewed" for name in FEW_LABELS), "clinc150+rows=1500", "youtube_spam+labels=300"]
 SKEW = 0.85
 
 
@@ -55,7 +56,8 @@ def tables(data, case):
         train, test = skewed(train, label), skewed(test, label)
     elif change == "rows":
         train = train.sample(int(value), seed=0)
-    return train, test, labels
+    kept = pl.int_range(len(train)).shuffle(seed=0) < (int(value) if change == "labels" else 0)
+    return train.with_columns(label=pl.when(kept).then("label")), test, labels
 
 
 def stillroom(arguments, environment, log):
@@ -79,7 +81,7 @@ def stillroom(arguments, environment, log):
 def measure(case, data, folder, environment):
     train, test, labels = tables(data, case)
     folder.mkdir(parents=True, exist_ok=True)
-    train.select("text").write_csv(folder / "train.csv")
+    train.select("text", "label").write_csv(folder / "train.csv")
     test.select("text").write_csv(folder / "test.csv")
 
     log = folder / "log.txt"
