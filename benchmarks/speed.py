@@ -120,7 +120,9 @@ def main():
     logging.getLogger("stillroom").setLevel(logging.ERROR)
 
     table, labels = training_table(data, 0)
-    development, audit, _, prompted = first_steps(table, DistillSettings(labels=labels, device="cpu"), runs)
+    development, audit, _, prompted = first_steps(
+        table, DistillSettings(labels=labels, teacher="prompts", device="cpu"), runs
+    )
     asked, audited = prompted.select(development, audit.rows)
     taught = audited + development.texts_at(asked)
     ensemble = prompted.ensemble

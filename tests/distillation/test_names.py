@@ -70,8 +70,22 @@ def test_an_endpoint_is_a_member_and_is_called_as_often_as_planned(automatic, se
 
     assert [member["kind"] for member in planned["members"]] == ["similarity", "entailment", "endpoint"]
     assert len(server.requests) == planned["questions"] == table["text"].n_unique()
+    assert (planned["model"], planned["seconds"]) == ("mock-model", None)
     assert planned["tokens_in"] > 0
+    assert json.loads((tmp_path / "run" / "model" / "stillroom.json").read_text())["teacher"].endswith(", mock-model")
     assert accuracy(model) > 0.9
+
+
+def test_rows_that_an_endpoint_refuses_are_counted_in_the_verdict(automatic, server, tmp_path):
+    def behave(request, number):
+        return completion(request, "Hm.") if "soup" in request["messages"][-1]["content"] else completion(request)
+
+    server.behave = behave
+    table = tiny.table(100, labelled=0).unique("text")
+    sr.distill(table, tmp_path / "run", **automatic | {"endpoint": server.url, "teacher_model": None})
+
+    refused = table["text"].str.contains("soup").sum()
+    assert f"mock-model gave no label for {refused} rows" in metrics_of(tmp_path / "run")["verdict"][-1]
 
 
 def test_an_endpoint_that_always_says_the_same_does_not_stop_a_run_with_labels(automatic, server, tmp_path):
@@ -111,6 +125,20 @@ def test_a_default_member_that_cannot_be_opened_is_left_out(automatic, monkeypat
     assert "The teacher went without" in capsys.readouterr().err
 
 
+def test_with_no_encoder_at_hand_the_prompts_teach_alone(automatic, monkeypatch):
+    def refuse(parts, name):
+        raise StillroomError(f"Cannot load {name}.")
+
+    monkeypatch.setattr(choice.Parts, "_encoder", refuse)
+    settings = {name: value for name, value in automatic.items() if name != "mixed"}
+
+    assert plan_run(tiny.table(50, labelled=0), DistillSettings(**settings))["teacher"]["kind"] == "prompts"
+    with pytest.raises(StillroomError, match="has no sentence encoder"):
+        plan_run(
+            tiny.table(50, labelled=0), DistillSettings(**settings | {"teacher": "similarity", "teacher_model": None})
+        )
+
+
 def test_only_the_embedding_grows_with_the_table(automatic, monkeypatch):
     monkeypatch.setattr(budget, "CPU_FLOPS", 1e9)
     settings = DistillSettings(**automatic | {"training": {}})
@@ -142,6 +170,8 @@ def test_the_plan_has_a_line_for_each_member(command, encoder, entailment, teach
         ({"teacher": "entailment"}, "is no entailment model"),
         ({"teacher": "similarity", "teacher_rows": 50}, "cannot use --teacher-rows"),
         ({"teacher": "mixed", "prompts": {"balance": True}}, "cannot use --prompts.balance"),
+        ({"prompts": {"per_row": 2}}, "mixed teacher cannot use --prompts.per-row"),
+        ({"mixed": {"encoders": []}}, "names no model"),
         ({"teacher": "prompts"}, "cannot use --mixed"),
     ],
 )

@@ -1,6 +1,6 @@
 """Which student and which teacher a run uses, and why. Here the settings become each one's own arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,7 +39,10 @@ MOSTLY_LABELLED = 0.9
 PLENTY = 1500
 PLENTY_PER_CLASS = 10
 MOST_PROMPTED_LABELS = 20  # A prompt lists every label, so past this many the default model affords too few rows.
-TRAINING_SHARE = 0.06  # Of a teacher's budget. It bounds the fine-tuning of a student that is taught every row.
+
+# A student that is taught every row fine-tunes for a share of a teacher's budget. One that the user named gets it all.
+TRAINING_SHARE = 0.06
+FEWEST_ROWS_SEEN = 640
 
 
 class Choice(NamedTuple):
@@ -112,8 +115,26 @@ class Parts:
     def open(self, name: str) -> Pretrained:
         return Pretrained.open(name, self.settings.trust_remote_code)
 
-    def encoder(self, name: str) -> PretrainedLearner:
-        """Give a frozen sentence encoder. It is the student's own if it can be, so that no row is read twice."""
+    @cached_property
+    def encoders(self) -> tuple[list[PretrainedLearner], list[str]]:
+        """The encoders that compare rows with names, and a sentence on each default one that cannot be opened."""
+        settings = self.settings
+        own = settings.teacher_model if settings.teacher == "similarity" else None
+        names = (own,) if own else settings.mixed.encoders
+
+        encoders = []
+        left_out = []
+        for name in dict.fromkeys(names):
+            try:
+                encoders.append(self._encoder(name))
+            except StillroomError as error:
+                if names != MixedSettings().encoders:
+                    raise
+                left_out.append(leave_out(name, error))
+        return encoders, left_out
+
+    def _encoder(self, name: str) -> PretrainedLearner:
+        """It is the student's own learner if it can be, so that no row is read twice."""
         student = self.pretrained_learner
         learner = student if student and student.name == name else self.learner_of(self.open(name))
         if learner.model.kind != "encoder":
@@ -158,8 +179,7 @@ def _prompt_ensemble(parts: Parts) -> PromptEnsemble:
 
 
 def _similarity_teacher(parts: Parts) -> Teacher:
-    named = parts.settings.teacher_model
-    return _names_teacher(parts, "similarity", (named,) if named else parts.settings.mixed.encoders, [], [])
+    return _names_teacher(parts, "similarity", [], [])
 
 
 def _entailment_teacher(parts: Parts) -> Teacher:
@@ -167,7 +187,7 @@ def _entailment_teacher(parts: Parts) -> Teacher:
     model = parts.teacher_model or parts.open(settings.mixed.entailment)
     reader = EntailmentReader(model, parts.placement, parts.meanings)
     seat = Seat.of(reader, typical_texts(parts.development), settings.teacher_rows, named=True, trusted=True)
-    return _names_teacher(parts, "entailment", settings.mixed.encoders, [seat], [])
+    return _names_teacher(parts, "entailment", [seat], [])
 
 
 def _mixed_teacher(parts: Parts) -> Teacher:
@@ -196,19 +216,23 @@ def _mixed_teacher(parts: Parts) -> Teacher:
             if named:
                 raise
             left_out.append(leave_out(name, error))
-    return _names_teacher(parts, "mixed", settings.mixed.encoders, seats, left_out)
+    return _names_teacher(parts, "mixed", seats, left_out)
 
 
-def _names_teacher(parts: Parts, kind: str, models: Sequence[str], seats: list[Seat], left_out: list[str]) -> Teacher:
+def _names_teacher(parts: Parts, kind: str, seats: list[Seat], left_out: list[str]) -> Teacher:
     parts.task.labels.require_words()
-    hardware = parts.placement.hardware
-    student = parts.pretrained_learner
-    if student:
-        each = student.step_cost * student.flops_per_row(typical_texts(parts.development))
-        student.most_rows_seen = TRAINING_SHARE * affordable(hardware, each)
+    encoders, unopened = parts.encoders
+    if not encoders:
+        raise StillroomError(f"The {kind} teacher has no sentence encoder. Name one with --mixed.encoders.")
 
-    encoders = [parts.encoder(name) for name in dict.fromkeys(models)]
-    return NamesTeacher(kind, parts.task, parts.meanings, encoders, seats, parts.settings.workload, hardware, left_out)
+    hardware = parts.placement.hardware
+    if student := parts.pretrained_learner:
+        each = student.step_cost * student.flops_per_row(typical_texts(parts.development))
+        share = TRAINING_SHARE if student.name == ENCODER else 1
+        student.most_rows_seen = max(share * affordable(hardware, each), FEWEST_ROWS_SEEN)
+
+    workload = parts.settings.workload
+    return NamesTeacher(kind, parts.task, parts.meanings, encoders, seats, workload, hardware, unopened + left_out)
 
 
 def _laplace_teacher(parts: Parts) -> Teacher:
@@ -272,6 +296,13 @@ def _require_labels(development: Rows) -> None:
         )
 
 
+def _mixes(parts: Parts) -> bool:
+    """The prompts teach alone if only their own settings are given, or if no encoder is at hand, as when offline."""
+    settings = parts.settings
+    asks_for_prompts = settings.prompts != PromptSettings() and settings.mixed == MixedSettings()
+    return not asks_for_prompts and bool(parts.encoders[0])
+
+
 def _kind(parts: Parts) -> tuple[str, str]:
     """Give the teacher's name in `TEACHERS` and, where the user left the choice open, the reason for it."""
     settings = parts.settings
@@ -279,10 +310,8 @@ def _kind(parts: Parts) -> tuple[str, str]:
         return "votes", ""
     if settings.teacher != "auto":
         return settings.teacher, ""
-    # The prompts' own settings ask for that teacher alone, since a member of a mixture would ignore most of them.
-    prompts_alone = settings.prompts != PromptSettings()
     if settings.endpoint:
-        return "prompts" if prompts_alone else "mixed", ""
+        return "mixed" if _mixes(parts) else "prompts", ""
 
     rows = parts.development
     enough = rows.counts.labelled >= FEWEST_LABELS
@@ -308,7 +337,7 @@ def _kind(parts: Parts) -> tuple[str, str]:
         return kind, f"The labels cover the table, {teaches}"
     if given >= PLENTY and typical >= PLENTY_PER_CLASS and per_class.all():
         return kind, f"{given:,} labels, typically about {typical:,} a class, are plenty, {teaches}"
-    if not prompts_alone:
+    if _mixes(parts):
         found = f"only {counted(rows.counts.labelled, 'label')}" if rows.counts.labelled else "no labels"
         return "mixed", f"With {found} to learn from, several models that read the labels' names teach (mixed)."
     if not rows.counts.labelled:

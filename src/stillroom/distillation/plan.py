@@ -27,12 +27,13 @@ def plan_run(table: Source, settings: DistillSettings) -> Figures:
 
     cost = teacher.cost(development, audit.rows.without_labels())
     student = _student(learner, development, cost, len(audit.rows))
+    members = cost.figures.get("members", [cost.figures]) if cost.figures else []
     return {
         "device": str(learner.hardware.device),
         "reason": reason,
         "teacher": cost.figures,
         "student": student,
-        "seconds": sum(part["seconds"] or 0 for part in (cost.figures, student) if part),
+        "seconds": sum(part["seconds"] or 0 for part in (*members, student)),
     }
 
 

@@ -121,6 +121,12 @@ def inherited_ledger(runs: Sequence[Path], texts: Sequence[str]) -> Ledger:
 def _manifest(steps: Steps) -> Manifest:
     model = steps.model
     commits = {"student": steps.learner.commit(), "teacher": steps.teaching.commit}
+    findings = steps.teaching.findings
+    members = {
+        _public_name(name): commit
+        for member in (findings.members if findings else ())
+        for name, commit in member["models"].items()
+    }
     return Manifest(
         task=model.task.kind,
         labels=model.task.labels,
@@ -133,8 +139,8 @@ def _manifest(steps: Steps) -> Manifest:
         pad_id=model.pad_id,
         int8=model.int8,
         student=_public_name(steps.learner.name),
-        teacher=_public_name(steps.teaching.name),
-        commits={role: commit for role, commit in commits.items() if commit},
+        teacher=", ".join(members) or _public_name(steps.teaching.name),
+        commits={role: commit for role, commit in (commits | members).items() if commit},
         versions={name: version(name) for name in LIBRARIES},
     )
 

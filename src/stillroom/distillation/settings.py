@@ -89,21 +89,25 @@ class DistillSettings(CheckedWithTable):
                 "The server at --endpoint does the teacher's work. Drop --ray, and raise --remote.concurrency."
             )
 
+        if not self.mixed.encoders:
+            raise StillroomError("--mixed.encoders names no model. Give at least one, or drop it.")
+
         voting = self.teacher == "votes" or bool(self.votes)
-        from_names = self.teacher in ("mixed", "similarity", "entailment")
+        mixes = self.mixed != MixedSettings()
+        from_names = self.teacher in ("mixed", "similarity", "entailment") or (self.teacher == "auto" and mixes)
         for flag, given, fits in (
             ("--endpoint", self.endpoint, self.teacher in ("auto", "mixed", "prompts") and not voting),
             ("--prompts.per-row", self.prompts.per_row, not from_names),
             ("--prompts.balance", self.prompts.balance, not from_names),
             ("--teacher-rows", self.teacher_rows, self.teacher != "similarity"),
-            ("--mixed settings", self.mixed != MixedSettings(), from_names or self.teacher == "auto"),
+            ("--mixed settings", mixes, from_names),
             ("--votes", self.votes, self.teacher in ("auto", "votes")),
             ("--ray", self.ray, self.teacher not in ("labels", "similarity") and not voting),
             ("--transfer", self.transfer, self.teacher != "labels" and not voting),
             ("--perturbations", self.perturbations, self.teacher != "labels" and not voting),
         ):
             if given and not fits:
-                teacher = "votes" if self.teacher == "auto" else self.teacher
+                teacher = self.teacher if self.teacher != "auto" else "votes" if voting else "mixed"
                 raise StillroomError(f"The {teacher} teacher cannot use {flag}. Drop it, or choose another --teacher.")
 
     @property

@@ -47,7 +47,8 @@ class ElasticSettings(Checked):
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings(Checked):
     epochs: float | None = above(0, default=None)
-    """The most passes over the training rows. If unset, 2, or up to 12 on a small table; 2 to 8 for elastic."""
+    """The most passes over the training rows. If unset, 2, or up to 12 on a small table; 2 to 8 for elastic. Where
+    the teacher works from the labels' names, the default student stops after about a minute on two cores."""
     learning_rate: float | None = above(0, default=None)
     """The peak learning rate. If unset, 0.001, or 0.004 for elastic."""
     batch_size: int = above(0, default=16)

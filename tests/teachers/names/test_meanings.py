@@ -22,6 +22,10 @@ def meanings(labels, question=None):
         (["negative", "neutral", "positive"], [False, True, False]),
         (["hate", "offensive", "not offensive"], [False, False, True]),
         (["No", "Yes"], [True, False]),
+        (["Y", "N", "maybe"], [False, True, False]),
+        (["toxic", "nontoxic"], [False, True]),
+        (["non-profit", "government"], [False, False]),
+        (["no refund", "exchange"], [False, False]),
         (["not delivered", "no refund"], [False, False]),
         (["not delivered", "damaged", "late"], [False, False, False]),
         (["notice", "nonsense"], [False, False]),
@@ -37,7 +41,10 @@ def test_no_model_is_asked_about_a_negation_but_neutral_keeps_its_name():
     assert meanings(["negative", "neutral", "positive"])[1].phrase == "neutral"
 
 
-def test_yes_stands_for_the_question():
+def test_yes_stands_for_the_question_which_is_asked_for(capsys):
+    meanings(["no", "yes"])
+
+    assert "--question" in capsys.readouterr().err
     assert meanings(["no", "yes"], "Is this a complaint?")[1].phrase == "Is this a complaint?"
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import softmax
 from sklearn.metrics import f1_score
 
 from stillroom import StillroomError
@@ -58,7 +59,7 @@ class World:
 class Encoder:
     name = "encoder"
 
-    def __init__(self, world, blur=0.1, seed=0):
+    def __init__(self, world, blur=0.1, seed=11):
         """A name lies `blur` away from its label's centre."""
         self.world = world
         anchors = world.centres + blur * np.random.default_rng(seed).normal(size=world.centres.shape)
@@ -125,6 +126,36 @@ def test_a_member_that_guesses_or_always_says_the_same_loses_its_weight(fault):
 
     assert world.scores(teaching)[0] > 0.93
     assert weights(teaching)["weak"] < 0.05 < 0.15 < weights(teaching)["good"]
+
+
+@pytest.mark.parametrize("labels", [3, 5, 12])
+def test_readers_that_all_guess_leave_a_good_similarity_member_alone(labels):
+    world = World([f"topic{number}" for number in range(labels)], noise=0.15)
+    readers = [Reader(world, "entailment", 0.0), Reader(world, "prompts", 0.0, seed=2, always=0)]
+    teaching, _ = world.taught(readers)
+
+    assert world.scores(teaching)[0] > 0.95
+    assert weights(teaching)["similarity"] > 0.9
+
+
+def test_two_labelled_rows_do_no_harm():
+    names = [f"topic{number}" for number in range(10)]
+    without, with_two = (World(names, noise=0.15, labelled=count) for count in (0, 2))
+
+    assert with_two.scores(with_two.taught([])[0])[0] >= without.scores(without.taught([])[0])[0] - 0.01
+
+
+@pytest.mark.parametrize(("labelled", "words"), [(0, "contradict each other"), (50, "little better than chance")])
+def test_a_teacher_at_chance_on_many_labels_is_objected_to(labelled, words):
+    world = World([f"topic{number}" for number in range(30)], labelled=labelled)
+    reader = Reader(world, "entailment", 0.0)
+    random = np.random.default_rng(4)
+    reader.read = lambda texts, lists: (
+        Reading(softmax(np.where(lists, 9 * random.random(lists.shape), -99), 1), lists),
+        0,
+    )
+
+    assert words in world.taught([reader], [Encoder(world, blur=50)])[0].findings.objections[-1]
 
 
 def test_labels_overrule_members_that_agree_on_the_wrong_answer():

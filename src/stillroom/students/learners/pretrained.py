@@ -140,6 +140,12 @@ class PretrainedLearner(Learner):
 
     def fit(self, training: Examples, tuning: Examples, checkpoints: Path) -> History:
         self._untrained = False
+        rows = len(training.texts)
+        if self.most_rows_seen is not None and self.most_rows_seen < rows and not self.recipe.training.epochs:
+            notice(
+                f"Its output layer is fitted to all of them, and it is fine-tuned on {self.most_rows_seen:,.0f}. For"
+                " more, set --training.epochs."
+            )
         with self._frozen_states.reused():
             return super().fit(training, tuning, checkpoints)
 

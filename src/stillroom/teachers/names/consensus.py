@@ -24,6 +24,8 @@ READ_RIDGE = 1.0
 LABEL_WEIGHT = 5.0  # A true label counts for this many rows that only readers answered, since readers err alike.
 COMPETENCE_PRIOR = (2.0, 1.0)  # As if each reader had known two answers, and guessed one.
 MOST_COMPETENCE = 0.999
+FEWEST_ANSWERS = 12
+STANDARD_ERRORS = 3.0
 FEW_LABELS = 4
 MANY_LABELS = 20
 BORNE_OUT_KAPPA = 0.8
@@ -56,14 +58,14 @@ def consensus(
         prior = similarity.sharpened_with(fitted(prior, [], readings).log_evidence).astype(float)
         judges = [reading for reading in readings if reading.offered.sum(1).max() > labels / 2]
 
-    # A reader whose answers follow from those on similar rows has seen something that is in the table.
+    fewest = max(2 * labels, FEWEST_ANSWERS)
     known = np.flatnonzero(truth != NO_LABEL)
-    sources = [(known, np.eye(labels)[truth[known]])]
+    sources = [(known, np.eye(labels)[truth[known]])] if len(known) >= fewest else []
     for reading in judges:
         rows = np.flatnonzero(reading.answered[:development])
-        sources.append((rows, reading.probabilities[rows]))
-    fewest = 2 if labels <= MANY_LABELS else 2 * labels
-    extensions = [structure.extended(rows, answers, READ_RIDGE) for rows, answers in sources if len(rows) >= fewest]
+        if len(rows) >= fewest and (trusted or _beats_chance(structure, prior, reading, rows)):
+            sources.append((rows, reading.probabilities[rows]))
+    extensions = [structure.extended(rows, answers, READ_RIDGE) for rows, answers in sources]
 
     if extensions:
         model = fitted(np.zeros(prior.shape), [prior, *extensions], judges)
@@ -73,6 +75,21 @@ def consensus(
         if len(known) or trusted or not _borne_out(prior[:development], settled[:development]):
             prior = settled
     return fitted(prior, [], readings).posterior()
+
+
+def _beats_chance(structure: Structure, sharpened: np.ndarray, reading: Reading, rows: np.ndarray) -> bool:
+    """Say whether a reader's answers follow from similarity's, or from its own on similar rows.
+
+    One whose answers follow from neither has seen nothing that is in the table, and must not set the labels' shares.
+    """
+    offered = reading.offered[rows]
+    leanings = reading.probabilities[rows] - offered / offered.sum(1, keepdims=True)
+    leanings -= leanings.mean(0)
+    for expected in (np.exp(sharpened[rows]), structure.extended(rows, leanings, READ_RIDGE)[rows]):
+        products = (leanings * (expected - expected.mean(0))).sum(1)
+        if products.sum() > STANDARD_ERRORS * np.sqrt(products @ products) + TINY:
+            return True
+    return False
 
 
 def _borne_out(sharpened: np.ndarray, settled: np.ndarray) -> bool:

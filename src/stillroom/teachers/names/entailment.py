@@ -32,6 +32,7 @@ PAIR_TOKENS = 256
 CHARACTERS_PER_TOKEN = 12  # No more of a text than this for each token is tokenised.
 ALL_LABELS_UP_TO = 6
 SHORTLIST = 3
+PLANNED_PAIRS = 10_000
 LEAST_LOG_ODDS = -2.0
 RESIDUAL_LOG_ODDS = 0.0
 
@@ -69,7 +70,7 @@ class EntailmentReader:
 
     def cost(self, texts: Sequence[str]) -> dict[str, Any]:
         """The shortlists are not known before the rows are embedded. A text counts as cached if any of its pairs is."""
-        sample = texts[:TYPICAL_TEXTS]
+        sample = texts[: min(TYPICAL_TEXTS, PLANNED_PAIRS // len(self.meanings))]
         rows, _, pairs = self._pairs(sample, np.ones((len(sample), len(self.meanings)), bool))
         known = [answer is not None for answer in cache.recall(self._keys(pairs))]
         new = len(texts) * (1 - len(set(rows[known])) / len(sample))

@@ -33,7 +33,8 @@ def findings_of(
     agreed = agreed[: len(rows)]
     decisions = task.decide(agreed)
     shares = shares_of(task, agreed)
-    weighed_by_labels = int(rows.labelled.sum()) >= FEWEST_COMPARED
+    enough_labels = int(rows.labelled.sum()) >= FEWEST_COMPARED
+    doubts = _at_chance(task, rows, agreed) if enough_labels else _contradiction(task, members)
     return Findings(
         members=[
             _figures(task, rows, member, weight, decisions) for member, weight in zip(members, weights, strict=True)
@@ -42,7 +43,7 @@ def findings_of(
         examples=examples_of(task, rows.texts, agreed),
         disputed=_disputed(task, rows, members, weights, decisions),
         confusable=_confusable(task, panel, members),
-        objections=_never_given(shares) + ([] if weighed_by_labels else _contradiction(task, members)),
+        objections=_never_given(shares) + doubts,
     )
 
 
@@ -135,24 +136,36 @@ def _never_given(shares: dict[str, float]) -> list[str]:
 
 def _contradiction(task: Task, members: list[Member]) -> list[str]:
     """One weak member is no contradiction. It is one when no two members bear each other out."""
-    pairs = []
+    kappas = []
     for first, second in combinations(members, 2):
         rows = np.intersect1d(first.sample, second.sample)
         if len(rows) >= FEWEST_COMPARED:
-            pairs.append(_confusion(task, first.probabilities[rows], second.probabilities[rows]))
-    if not pairs:
-        return []
-
-    def kappa(confusion: np.ndarray) -> float:
-        chance = confusion.sum(0) @ confusion.sum(1) / confusion.sum() ** 2
-        return float((np.trace(confusion) / confusion.sum() - chance) / (1 - chance)) if chance < 1 else 1.0
-
-    if max(map(kappa, pairs)) >= CHANCE_KAPPA:
+            confusion = _confusion(task, first.probabilities[rows], second.probabilities[rows])
+            kappas.append(_kappa(confusion, max(first.luck, second.luck)))
+    if not kappas or max(kappas) >= CHANCE_KAPPA:
         return []
     return [
         "The teacher's members contradict each other: no two of them agree much more than chance would have them. Its"
         " answers may be wrong, so read the example rows in the report, and label some rows before you rely on it."
     ]
+
+
+def _at_chance(task: Task, rows: Rows, agreed: np.ndarray) -> list[str]:
+    known = np.flatnonzero(rows.labelled)
+    confusion = _confusion(task, agreed[known], np.eye(len(task.labels))[rows.truth[known]])
+    if _kappa(confusion, 0.0) >= CHANCE_KAPPA:
+        return []
+    return [
+        f"The teacher is right on {np.trace(confusion) / len(known):.0%} of {len(known):,} labelled rows, which is"
+        " little better than chance. Describe the labels in a --labels file, or label more rows and use --teacher"
+        " laplace."
+    ]
+
+
+def _kappa(confusion: np.ndarray, luck: float) -> float:
+    """Cohen's kappa. Chance is at least `luck`, since a member that guesses from a shortlist often agrees with it."""
+    chance = max(confusion.sum(0) @ confusion.sum(1) / confusion.sum() ** 2, luck)
+    return float((np.trace(confusion) / confusion.sum() - chance) / (1 - chance)) if chance < 1 else 1.0
 
 
 def _confusable(task: Task, panel: Panel, members: list[Member]) -> list[tuple[str, str]]:

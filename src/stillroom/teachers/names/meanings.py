@@ -8,15 +8,18 @@ import re
 from dataclasses import dataclass, replace
 
 from stillroom.core.labels import LabelSet
+from stillroom.core.progress import warn
 
-_NEGATION = re.compile(r"(?:not|non|no)[ -](?:an? )?(.+)", re.IGNORECASE)
+_NEGATION = re.compile(r"(?:not[ -]|no[ -]|non[ -]?)(?:an? )?(.+)", re.IGNORECASE)
 _OTHER = re.compile(
     r"others?|(?:some|any)thing else|everything else|none|none of (?:the above|these)|neither|misc|miscellaneous"
     r"|unknown|n/?a|oos|out of scope|off[ -]topic|unrelated|irrelevant|uncategori[sz]ed",
     re.IGNORECASE,
 )
 _NEUTRAL = re.compile(r"neutral|no (?:opinion|emotion|sentiment|stance)", re.IGNORECASE)
-_YES_AND_NO = ({"yes", "no"}, {"true", "false"})
+_YES = ("yes", "y", "true")
+_NO = ("no", "n", "false")
+SHARED_STEM = 4  # "not hate" denies "hateful".
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,21 @@ class Meaning:
 def meanings_of(labels: LabelSet, question: str | None) -> list[Meaning]:
     names = [readable(name) for name in labels.names]
     folded = [name.casefold() for name in names]
-    negated = negation(labels)
+    answers_question = any(name in _YES for name in folded) and any(name in _NO for name in folded)
+    if answers_question and not question and not any(label.description for label in labels.labels):
+        warn('The labels are "yes" and "no", which say nothing by themselves. Give the question with --question.')
+    denied = [_denied(name, folded) for name in folded]
 
     meanings = []
     for position, (name, label) in enumerate(zip(names, labels.labels, strict=True)):
-        if position == negated or _OTHER.fullmatch(name) or _denies_another(name, folded):
+        if denied[position] is not None or _OTHER.fullmatch(name) or (answers_question and folded[position] in _NO):
             meaning = Meaning("", (), residual=True)
-        elif negated is None:
-            meaning = Meaning(name, (f"This example is about {name}.",), residual=bool(_NEUTRAL.fullmatch(name)))
-        elif set(folded) in _YES_AND_NO:
+        elif answers_question and folded[position] in _YES:
             meaning = Meaning(question or name, (question or name,))
-        else:
+        elif position in denied:
             meaning = Meaning(name, (f"This example is {name}.",))
+        else:
+            meaning = Meaning(name, (f"This example is about {name}.",), residual=bool(_NEUTRAL.fullmatch(name)))
 
         if label.description:
             phrase = f"{meaning.phrase}: {label.description}" if meaning.phrase else label.description
@@ -55,22 +61,18 @@ def meanings_of(labels: LabelSet, question: str | None) -> list[Meaning]:
     return meanings
 
 
-def negation(labels: LabelSet) -> int | None:
-    """Give the position of the label that denies the other, if the labels are such a pair."""
-    names = [readable(name).casefold() for name in labels.names]
-    if len(names) != 2:
-        return None
-    if set(names) in _YES_AND_NO:
-        return 0 if names[0] in ("no", "false") else 1
-    denying = [position for position, name in enumerate(names) if _NEGATION.fullmatch(name)]
-    return denying[0] if len(denying) == 1 else None
-
-
 def readable(name: str) -> str:
     """Turn `card_arrival` and `CardArrival` into separate words."""
     return " ".join(re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|_", " ", name).split()) or name
 
 
-def _denies_another(name: str, folded_names: list[str]) -> bool:
-    denied = _NEGATION.fullmatch(name)
-    return denied is not None and denied[1].casefold() in folded_names
+def _denied(name: str, names: list[str]) -> int | None:
+    """Give the position of the label that `name` is the negation of, if there is one."""
+    negation = _NEGATION.fullmatch(name)
+    if negation is None:
+        return None
+    if negation[1] in names:
+        return names.index(negation[1])
+    others = [position for position, other in enumerate(names) if other != name]
+    same_stem = len(others) == 1 and names[others[0]][:SHARED_STEM] == negation[1][:SHARED_STEM]
+    return others[0] if same_stem else None

@@ -31,6 +31,8 @@ class Member:
     """Marks the rows that it read."""
     sample: np.ndarray
     """The development rows that it read without regard to what they say."""
+    luck: float = 0.0
+    """How often a guess among the labels that it was offered would be any given one of them."""
 
 
 def members_of(panel: Panel, encoders: Sequence[Encoder], agreed: np.ndarray) -> list[Member]:
@@ -42,7 +44,9 @@ def members_of(panel: Panel, encoders: Sequence[Encoder], agreed: np.ndarray) ->
         sample = panel.samples[reader][reading.answered[panel.samples[reader]]]
         if len(sample):
             probabilities = _everywhere(panel, reading, agreed)
-            members.append(Member(reader.kind, {reader.name: reader.commit()}, probabilities, reading.answered, sample))
+            luck = float((1 / reading.offered[sample].sum(1)).mean())
+            models = {reader.name: reader.commit()}
+            members.append(Member(reader.kind, models, probabilities, reading.answered, sample, luck))
     return members
 
 

@@ -1,5 +1,6 @@
 """The members of a mixed teacher at work: who reads which rows, and what comes of it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -56,6 +57,7 @@ class Panel:
         self.readings: dict[Reader, Reading] = {}
         self.samples: dict[Reader, np.ndarray] = {}
         self.failures: dict[Reader, str] = {}
+        self.unanswered: Counter[Reader] = Counter()
         self.seconds = 0.0
 
     def read_samples(self, seats: Sequence[Seat]) -> np.ndarray:
@@ -95,6 +97,7 @@ class Panel:
             self.readings.pop(reader, None)
             return
         self.readings.setdefault(reader, Reading.of_nothing(*self.shortlists.shape))[rows] = answers
+        self.unanswered[reader] += int((~answers.answered).sum())
         self.seconds += seconds
 
     def _consensus(self, seats: Sequence[Seat]) -> np.ndarray:

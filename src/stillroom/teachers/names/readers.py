@@ -23,7 +23,7 @@ class Reading:
 
     @property
     def answered(self) -> np.ndarray:
-        return self.offered.any(1)
+        return self.offered.sum(1) > 0
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Reading":
         return Reading(self.probabilities[rows], self.offered[rows])

@@ -82,14 +82,14 @@ class NamesTeacher:
             figures = {"kind": seat.reader.kind, "model": seat.reader.name, "rows": len(asked)}
             members.append(figures | seat.reader.cost(asked))
 
+        # The figures of one model are those of the last member, which is the prompted one if there is any.
         downloads = [member["download_bytes"] for member in members]
+        seconds = [member["seconds"] for member in members]
         figures = {"questions": 0, "cached": 0, "prompts_per_row": int(self._prompt_reader is not None)} | members[-1]
         figures |= {
             "kind": self.kind,
-            "model": self.kind,
-            "rows": len(texts),
             "download_bytes": None if None in downloads else sum(downloads),
-            "seconds": sum(member["seconds"] or 0 for member in members),
+            "seconds": None if None in seconds else sum(seconds),
             "members": members,
         }
         return Cost(
@@ -115,6 +115,10 @@ class NamesTeacher:
             panel = Panel(similarity, self.meanings, texts, development.truth)
             agreed = self.consult(panel, seats)
         left_out += [*failures.values(), *panel.failures.values()]
+        for reader, count in (+panel.unanswered).items():
+            left_out.append(
+                f"{reader.name} gave no label for {counted(count, 'row')}, so the other members answered those."
+            )
 
         members = members_of(panel, self.encoders, agreed)
         weights = weights_of(members, agreed)
@@ -131,6 +135,7 @@ class NamesTeacher:
             kind=self.kind,
             name=self.kind,
             answers=Answers(np.arange(own), opinions[:own], further, opinions[audited:] if further else None),
+            commit=reader.commit() if reader and prompts else None,
             prompts={prompt: 1 / len(prompts) for prompt in prompts},
             prompts_per_row=int(bool(prompts)),
             seconds_per_row=(seconds + panel.seconds) / len(texts),
