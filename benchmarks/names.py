@@ -1,6 +1,6 @@
 """Test accuracy, time and memory of `distill` when it gets only the labels' names and a question.
 
-    python benchmarks/names.py DATA RUNS [CASE ...] [--source FOLDER] [--keep-cache]
+    python benchmarks/names.py [--source FOLDER] [--keep-cache] DATA RUNS [CASE ...]
 
 DATA holds a folder for each set, with train.csv and test.csv (columns text,label). docs/measurements.md names the
 sets' sources. A case is a set's name, with one of these endings or none:
