@@ -23,6 +23,7 @@ def meanings(labels, question=None):
         (["hate", "offensive", "not offensive"], [False, False, True]),
         (["No", "Yes"], [True, False]),
         (["Y", "N", "maybe"], [False, True, False]),
+        (["yes", "no", "timer", "weather", "music"], [False] * 5),
         (["toxic", "nontoxic"], [False, True]),
         (["non-profit", "government"], [False, False]),
         (["no refund", "exchange"], [False, False]),

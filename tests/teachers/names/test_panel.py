@@ -14,6 +14,7 @@ from stillroom.modeling.devices import choose_hardware
 from stillroom.teachers.names.meanings import meanings_of
 from stillroom.teachers.names.panel import Seat
 from stillroom.teachers.names.readers import Reading
+from stillroom.teachers.names.similarity import Similarity
 from stillroom.teachers.names.teacher import NamesTeacher
 from stillroom.teachers.settings import Workload
 
@@ -201,6 +202,14 @@ def test_of_many_labels_a_reader_is_offered_three_and_the_residual_one():
 
     assert {tuple(np.unique(each.sum(1))) for each in reader.shortlists} == {(4,)}
     assert all(each[:, -1].all() for each in reader.shortlists)
+
+
+def test_a_label_that_nothing_resembles_does_not_make_the_others_look_skewed():
+    world = World([f"topic{number}" for number in range(30)] + ["other"], noise=0.15)
+    meanings = meanings_of(world.development.labels, None)
+    similarity = Similarity.of([Encoder(world)], meanings, world.development.texts, ROWS)
+
+    np.testing.assert_allclose(similarity.shares, 1 / 31, rtol=1e-5)
 
 
 def test_a_held_out_row_changes_no_other_rows_answer():

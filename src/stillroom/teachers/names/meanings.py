@@ -19,6 +19,7 @@ _OTHER = re.compile(
 _NEUTRAL = re.compile(r"neutral|no (?:opinion|emotion|sentiment|stance)", re.IGNORECASE)
 _YES = ("yes", "y", "true")
 _NO = ("no", "n", "false")
+MOST_ANSWERS = 4  # Among more labels, "yes" and "no" are things that a text says, and no answers to the question.
 SHARED_STEM = 4  # "not hate" denies "hateful".
 
 
@@ -35,7 +36,8 @@ class Meaning:
 def meanings_of(labels: LabelSet, question: str | None) -> list[Meaning]:
     names = [readable(name) for name in labels.names]
     folded = [name.casefold() for name in names]
-    answers_question = any(name in _YES for name in folded) and any(name in _NO for name in folded)
+    has_both = any(name in _YES for name in folded) and any(name in _NO for name in folded)
+    answers_question = has_both and len(names) <= MOST_ANSWERS
     if answers_question and not question and not any(label.description for label in labels.labels):
         warn('The labels are "yes" and "no", which say nothing by themselves. Give the question with --question.')
     denied = [_denied(name, folded) for name in folded]

@@ -43,6 +43,8 @@ class Similarity:
     structure: Structure
     plain: list[np.ndarray]
     """Each encoder's standardised similarities to the names, `[rows, labels]`."""
+    shares: np.ndarray
+    """The labels' shares that sharpening aims at."""
     sharpened: np.ndarray
     """Log-probabilities. They rank a row's labels well, but see only a little of how unequal the labels' shares are."""
 
@@ -56,11 +58,13 @@ class Similarity:
             _standardised(view @ _anchors(encoder, meanings, centre).T, structure.fitted)
             for encoder, view, centre in zip(encoders, structure.views, structure.centres, strict=True)
         ]
-        return cls(structure, plain, _sharpened(structure, plain, np.float32(0)))
+        named = np.array([bool(meaning.phrase) for meaning in meanings])
+        shares = _apparent_shares(_standardised(np.sum(plain, axis=0), structure.fitted)[: structure.fitted], named)
+        return cls(structure, plain, shares, _sharpened(structure, plain, shares, np.float32(0)))
 
     def sharpened_with(self, log_evidence: np.ndarray) -> np.ndarray:
         """Sharpen again, with what readers said of some rows."""
-        return _sharpened(self.structure, self.plain, log_evidence.astype(np.float32))
+        return _sharpened(self.structure, self.plain, self.shares, log_evidence.astype(np.float32))
 
     def shortlists(self, meanings: Sequence[Meaning], size: int) -> np.ndarray:
         """Mark each row's `size` likeliest labels, and the residual ones, which no text resembles."""
@@ -86,11 +90,12 @@ def _standardised(scores: np.ndarray, fitted: int) -> np.ndarray:
     return scores / max(float(scores[:fitted].std()), TINY)
 
 
-def _sharpened(structure: Structure, plain: list[np.ndarray], log_evidence: np.ndarray | np.floating) -> np.ndarray:
+def _sharpened(
+    structure: Structure, plain: list[np.ndarray], shares: np.ndarray, log_evidence: np.ndarray | np.floating
+) -> np.ndarray:
     """Move each label from its name to the mean of its surest rows, and let neighbouring rows agree."""
     fitted = structure.fitted
     names = _standardised(np.sum(plain, axis=0), fitted)
-    shares = _apparent_shares(names[:fitted])
 
     probabilities = structure.neighbour_mean(_towards(shares, NAME_SHARPNESS * names + log_evidence, fitted))
     for _ in range(PROTOTYPE_ROUNDS):
@@ -112,10 +117,14 @@ def _prototypes(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return unit(np.array(prototypes))
 
 
-def _apparent_shares(names: np.ndarray) -> np.ndarray:
-    """Give the shares that the names get, as far as they are more unequal than the names' own pull would make them."""
+def _apparent_shares(names: np.ndarray, named: np.ndarray) -> np.ndarray:
+    """Give the shares that the names get, as far as they are more unequal than the names' own pull would make them.
+
+    No text resembles a label that is not `named`, which is no sign that it is rare. So it gets a typical share.
+    """
     log_shares = np.log(softmax(SHARE_SHARPNESS * names, axis=1).mean(0) + FLOOR)
-    beyond_pull = 1 - NAME_PULL**2 / max(float(log_shares.var()), TINY)
+    log_shares[~named] = log_shares[named].mean()
+    beyond_pull = 1 - NAME_PULL**2 / max(float(log_shares[named].var()), TINY)
     return softmax(np.clip(2 * beyond_pull, 0, MOST_SHARE_POWER) * log_shares).astype(np.float32)
 
 
