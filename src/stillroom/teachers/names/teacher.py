@@ -129,13 +129,13 @@ class NamesTeacher:
             warn(sentence)
 
         own, audited = len(development), len(development) + len(held_out)
-        reader = self._prompt_reader
-        prompts = reader.ensemble.prompts if reader and reader in panel.readings else ()
+        prompted = self._prompt_reader
+        prompts = prompted.ensemble.prompts if prompted and prompted in panel.readings else ()
         teaching = Teaching(
             kind=self.kind,
             name=self.kind,
             answers=Answers(np.arange(own), opinions[:own], further, opinions[audited:] if further else None),
-            commit=reader.commit() if reader and prompts else None,
+            commit=prompted.commit() if prompted and prompts else None,
             prompts={prompt: 1 / len(prompts) for prompt in prompts},
             prompts_per_row=int(bool(prompts)),
             seconds_per_row=(seconds + panel.seconds) / len(texts),
