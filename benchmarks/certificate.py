@@ -18,6 +18,7 @@ from stillroom.data.task import Task
 from stillroom.trust.certification import Candidate, Sampling, certify
 from stillroom.trust.conformal import candidate_mask, candidate_threshold
 from stillroom.trust.evidence import Evidence
+from stillroom.trust.goal import Goal
 from stillroom.trust.ledger import FIRST_SHARE, Ledger
 
 SAMPLES, TUNING_ROWS, AUDIT_ROWS = 1000, 150, (120, 1000)
@@ -49,7 +50,7 @@ def trial(population, probabilities, truth, weights, size, random):
     """Whether it was certified, whether falsely, its coverage if certified, and how often the sets hold the truth."""
     tuning, audit = (random.choice(len(truth), rows, p=weights) for rows in (TUNING_ROWS, size))
     candidate = Candidate(population[tuning], population[audit])
-    tested = certify({"": candidate}, Sampling(against="labels"), Ledger(), MAX_ERROR, CONFIDENCE)
+    tested = certify({"": candidate}, Sampling(against="labels"), Ledger(), Goal.of_error(MAX_ERROR, CONFIDENCE))
     rule = tested.rules[""]
     certified = tested.certificates[""].certified
     answered = weights * rule.answers(population.confidence, population.novelty)

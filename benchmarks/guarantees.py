@@ -27,6 +27,7 @@ from stillroom.inference.policy import Route
 from stillroom.teachers.labels import LabelsTeacher
 from stillroom.teachers.protocol import Teaching
 from stillroom.teachers.votes import VotesTeacher
+from stillroom.trust.goal import Goal
 from stillroom.trust.ledger import Ledger
 
 MAX_ERROR = 0.05
@@ -136,7 +137,7 @@ def run(table, model, teacher, ledger=None, votes=()):
     tuning = Tuning(
         rows=unseen, truth=truth, outputs=outputs, temperature=1.0, trained_rows=trained, trained_outputs=memorised
     )
-    return certify(model, tuning, audit, opinions, ledger or Ledger(), MAX_ERROR, CONFIDENCE)
+    return certify(model, tuning, audit, opinions, ledger or Ledger(), Goal.of_error(MAX_ERROR, CONFIDENCE))
 
 
 def labelled(rows, count):
@@ -176,7 +177,8 @@ def four_rounds_by_results(world, random):
         audited = run(labelled(rows, count), model, LabelsTeacher(), ledger)
         policies += audited.policies.values()
         ledger = audited.ledger
-        count += 100 if np.nanmean(audited.evidence.loss) < 0.8 * MAX_ERROR else 300
+        error = Task.loss(audited.rows.outputs[model.default_route]["probabilities"], audited.truth).mean()
+        count += 100 if error < 0.8 * MAX_ERROR else 300
     return policies
 
 

@@ -4,9 +4,12 @@ import numpy as np
 
 from stillroom.trust.certification import Candidate, Sampling, certify
 from stillroom.trust.evidence import Evidence
+from stillroom.trust.goal import Goal
 from stillroom.trust.ledger import Ledger
 
 LABELS = Sampling(against="labels")
+GOAL = Goal.of_error(0.05, 0.9)
+ERROR = GOAL.requirements
 
 
 def draw(error_of, rows, random):
@@ -28,5 +31,4 @@ def sure(rows, errors=0):
 
 
 def one_look(audit, sampling=LABELS, ledger=None, **limits):
-    limits = {"max_error": 0.05, "confidence": 0.9} | limits
-    return certify({"only": Candidate(sure(100), audit)}, sampling, ledger or Ledger(), **limits)
+    return certify({"only": Candidate(sure(100), audit)}, sampling, ledger or Ledger(), Goal.of_error(**limits))

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from stillroom.estimator import DistilledClassifier
     from stillroom.generation.pipeline import generate
     from stillroom.inference.classifier import Classifier
+    from stillroom.labelling.certification import certify
     from stillroom.pretraining.collator import PackedCollator
     from stillroom.pretraining.packing import pack
     from stillroom.pretraining.pipeline import pretrain
     from stillroom.pretraining.probes.pipeline import probe
+    from stillroom.serving.labelling.process import label
 
 __all__ = [
     "Classifier",
@@ -31,8 +33,10 @@ __all__ = [
     "ElasticSSM",
     "PackedCollator",
     "StillroomError",
+    "certify",
     "distill",
     "generate",
+    "label",
     "pack",
     "pretrain",
     "probe",
@@ -46,8 +50,10 @@ _HOMES = {
     "ElasticSSM": "elastic.model",
     "PackedCollator": "pretraining.collator",
     "StillroomError": "core.errors",
+    "certify": "labelling.certification",
     "distill": "distillation.pipeline",
     "generate": "generation.pipeline",
+    "label": "serving.labelling.process",
     "pack": "pretraining.packing",
     "pretrain": "pretraining.pipeline",
     "probe": "pretraining.probes.pipeline",

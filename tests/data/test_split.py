@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stillroom import StillroomError
-from stillroom.data.split import assign_roles, audit_share, labels_for, split, split_for_agreement
+from stillroom.data.split import assign_roles, audit_share, split, split_for_agreement
 from stillroom.data.task import NO_LABEL
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
@@ -36,7 +36,9 @@ def test_every_usable_row_has_exactly_one_role(count, share, teacher):
     roles = assign_roles(development, np.arange(len(development) * teacher))
 
     usable = rows.texts if teacher else rows.texts_at(np.flatnonzero(rows.labelled))
-    assert sorted(development.texts_at(np.r_[roles.training, roles.tuning]) + audit.rows.texts) == sorted(usable)
+    reserve = list(set(audit.pool.texts) - set(audit.rows.texts)) if teacher else []
+    given_roles = development.texts_at(np.r_[roles.training, roles.tuning]) + audit.rows.texts + reserve
+    assert sorted(given_roles) == sorted(usable)
     assert min(len(roles.training), len(roles.tuning), len(audit.rows)) > 0
     assert set(audit.rows.labelled) == {audit.against == "labels"}
     assert development.labelled[roles.tuning].any() == (audit.against == "labels")
@@ -55,9 +57,36 @@ def test_the_share_that_audits_never_rises():
     assert (np.diff([audit_share(labels) for labels in range(200_000)]) <= 0).all()
 
 
-@given(st.integers(4, 5000))
-def test_the_labels_asked_for_yield_the_audit_rows(wanted):
-    assert labels_for(wanted) * audit_share(labels_for(wanted)) == pytest.approx(wanted, abs=0.5)
+@given(st.integers(30, 6000), st.floats(0, 1))
+def test_the_pool_is_held_out_and_leaves_out_no_row_for_having_or_lacking_a_label(count, share):
+    rows = rows_with(int(share * count), count)
+    development, audit = whole_split(rows)
+
+    assert not set(audit.pool.texts) & set(development.texts)
+    if audit.against == "labels" and len(audit.pool):
+        drawn = rows.texts_at(np.flatnonzero(rows.draws < audit_share(rows.counts.labelled)))
+        assert audit.pool.texts == drawn[::-1][: len(audit.pool)]
+
+
+@pytest.mark.parametrize(("count", "pool"), [(100, 25), (1000, 300), (6000, 1000)])
+def test_a_table_without_labels_keeps_a_pool_that_begins_with_the_teachers_audit(count, pool):
+    _, audit = whole_split(rows_with(0, count))
+
+    assert len(audit.pool) == pool
+    assert audit.pool.texts[: len(audit.rows)] == audit.rows.texts
+
+
+@pytest.mark.parametrize("sampled", [0, 5, 300])
+def test_picked_labels_change_neither_the_audit_nor_the_pool_and_only_ever_train(sampled):
+    plain = rows_with(sampled, 2000)
+    picked = (np.arange(2000) >= sampled) & (np.arange(2000) % 7 == 0)
+    counts = replace(plain.counts, labelled=sampled + picked.sum(), picked=picked.sum())
+    rows = replace(plain, truth=np.where(picked, ROWS.truth[:2000], plain.truth), picked=picked, counts=counts)
+    development, audit = whole_split(rows)
+    roles = assign_roles(development, np.arange(len(development)))
+
+    assert (audit.rows.texts, audit.pool.texts) == (whole_split(plain)[1].rows.texts, whole_split(plain)[1].pool.texts)
+    assert development.picked[roles.training].sum() == development.picked.sum() > 150
 
 
 def test_what_the_audit_labels_say_changes_nothing_that_development_holds():

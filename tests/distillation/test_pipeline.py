@@ -18,7 +18,7 @@ from stillroom.modeling import training
 from stillroom.teachers.local import LocalEnsemble
 
 UNLABELLED = tiny.table(tiny.TOY_ROWS, labelled=0)
-RUN_FILES = ["metrics.json", "model", "report.html", "roles.parquet", "to_label.xlsx"]
+RUN_FILES = ["labelling", "metrics.json", "model", "report.html", "roles.parquet", "to_label.xlsx"]
 
 
 def metrics_of(run):

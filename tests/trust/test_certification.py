@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from audits import LABELS, calibrated, candidate, draw, one_look, sure
+from audits import ERROR, GOAL, LABELS, calibrated, candidate, draw, one_look, sure
 from scipy.stats import betabinom, binom, binomtest
 
 from stillroom.trust.bounds import allowed_errors
 from stillroom.trust.certificate import Claim
 from stillroom.trust.certification import Candidate, Sampling, certify, most_lenient_passing
-from stillroom.trust.estimate import Estimate
+from stillroom.trust.estimate import Plan
 from stillroom.trust.evidence import Evidence
 from stillroom.trust.ledger import Ledger
 from stillroom.trust.rule import Rule
@@ -44,19 +44,19 @@ def test_a_tally_counts_any_loss_as_an_error_and_leaves_out_unknown_and_unanswer
 
 def test_the_first_failure_ends_the_sequence_though_a_later_rule_would_pass(monkeypatch):
     rules = [Rule(0.9), Rule(0.8), Rule(0.7)]
-    monkeypatch.setattr(Estimate, "sequence", lambda *_: rules)
+    monkeypatch.setattr(Plan, "sequence", lambda *_: rules)
     confidence = np.repeat([0.9, 0.8, 0.7], [100, 10, 1000])
     audit = Evidence(confidence, np.zeros(len(confidence)), 1.0 * (confidence == 0.8))
 
     assert audit.tally(rules[2])[1] <= allowed_errors(len(audit), 0.05, 0.1)
-    assert most_lenient_passing(Candidate(sure(10), audit), 0.05, 0.1) == rules[0]
+    assert most_lenient_passing(Candidate(sure(10), audit), ERROR, 0.1) == rules[0]
 
 
 def test_the_sequence_does_not_depend_on_the_audit_rows():
     random = np.random.default_rng(0)
     tested = candidate(calibrated, 1000, random)
 
-    assert most_lenient_passing(tested, 0.05, 0.1) in Estimate.of(tested.tuning).rules
+    assert most_lenient_passing(tested, ERROR, 0.1) in Plan.of(tested.tuning, ERROR).rules
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_rows_passed_over_count_as_errors_only_beside_a_sample_that_is_not_rando
 
 
 def test_policies_divide_the_risk_of_their_one_look():
-    tested = certify(dict.fromkeys("abc", Candidate(sure(100), sure(76))), LABELS, Ledger(), 0.05, 0.9)
+    tested = certify(dict.fromkeys("abc", Candidate(sure(100), sure(76))), LABELS, Ledger(), GOAL)
 
     assert tested.risk == pytest.approx(0.02)
     assert not any(certificate.certified for certificate in tested.certificates.values())
@@ -112,7 +112,7 @@ def test_a_repeated_test_is_the_same_look_and_any_change_is_a_new_one():
         one_look(sure(200), Sampling(against="labels", refused=1), ledger=first.ledger),
         one_look(sure(200), ledger=first.ledger, max_error=0.06),
         one_look(sure(200), ledger=first.ledger, confidence=0.8),
-        certify({"only": Candidate(sure(99), sure(200))}, LABELS, first.ledger, 0.05, 0.9),
+        certify({"only": Candidate(sure(99), sure(200))}, LABELS, first.ledger, GOAL),
     ]
     again = one_look(sure(200), ledger=changed[0].ledger)
 
@@ -128,22 +128,22 @@ def test_a_look_is_spent_whenever_it_could_have_passed(rows, errors, looks):
 
 @pytest.mark.parametrize("rows", [10, 300])
 def test_the_power_is_the_beta_binomial_chance_of_passing(rows):
-    estimate = Estimate.of(draw(calibrated, 200, np.random.default_rng(0)))
-    counts = binom.ppf(np.c_[[0.1, 0.3, 0.5, 0.7, 0.9]], rows, estimate.coverage)
-    right = estimate.answered - estimate.errors
+    (estimate,) = Plan.of(draw(calibrated, 200, np.random.default_rng(0)), ERROR).estimates
+    counts = binom.ppf(np.c_[[0.1, 0.3, 0.5, 0.7, 0.9]], rows, estimate.share)
+    right = estimate.counted - estimate.errors
     expected = betabinom.cdf(allowed_errors(counts, 0.05, 0.1), counts, estimate.errors, right).mean(0)
 
-    np.testing.assert_allclose(estimate.power(rows, 0.05, 0.1), expected, atol=1e-12)
+    np.testing.assert_allclose(estimate.power(rows, 0.1), expected, atol=1e-12)
 
 
 def test_no_number_of_rows_would_certify_a_poor_model():
-    assert Estimate.of(draw(lambda _: 0.3, 2000, np.random.default_rng(0))).rows_needed(0.05, 0.1) is None
+    assert Plan.of(draw(lambda _: 0.3, 2000, np.random.default_rng(0)), ERROR).rows_needed(0.1) is None
 
 
 def test_an_uncertified_threshold_heeds_the_audit_rows_that_refuted_it():
     confidence = np.linspace(0.96, 0.999, 60)
     lucky, truthful = (Evidence(confidence, np.zeros(60), 1.0 * (confidence < level)) for level in (0, 0.975))
-    tested = certify({"only": Candidate(lucky[::6], truthful)}, LABELS, Ledger(), 0.05, 0.9)
+    tested = certify({"only": Candidate(lucky[::6], truthful)}, LABELS, Ledger(), GOAL)
 
     assert not tested.certificates["only"].certified
     assert truthful.tally(tested.rules["only"])[1] < 0.3 * truthful.loss.sum()
@@ -151,12 +151,12 @@ def test_an_uncertified_threshold_heeds_the_audit_rows_that_refuted_it():
 
 def test_a_modest_model_that_only_just_missed_still_answers_its_rows():
     modest = Evidence(np.linspace(0.6, 0.8, 45), np.zeros(45), np.zeros(45))
-    tested = certify({"only": Candidate(modest, modest)}, LABELS, Ledger(), 0.05, 0.9)
-    hopeless = certify({"only": Candidate(modest, modest[1:])}, LABELS, Ledger(), 0.05, 0.9)
+    tested = certify({"only": Candidate(modest, modest)}, LABELS, Ledger(), GOAL)
+    hopeless = certify({"only": Candidate(modest, modest[1:])}, LABELS, Ledger(), GOAL)
 
     assert (tested.certificates["only"].certified, tested.certificates["only"].answered) == (False, 45)
     assert hopeless.certificates["only"].answered < 10
 
 
 def test_no_error_is_presumed_unless_one_is_given():
-    assert most_lenient_passing(Candidate(sure(10), sure(45)), 0.05, 0.1) is not None
+    assert most_lenient_passing(Candidate(sure(10), sure(45)), ERROR, 0.1) is not None

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from audits import LABELS, calibrated, candidate, draw, one_look, sure
+from audits import ERROR, GOAL, LABELS, calibrated, candidate, draw, one_look, sure
 from scipy.stats import binom
 
 from stillroom.trust.certification import Candidate, certify, most_lenient_passing
-from stillroom.trust.estimate import Estimate
+from stillroom.trust.estimate import Plan
 from stillroom.trust.ledger import Ledger
 from stillroom.trust.rule import Rule
 
@@ -22,7 +22,7 @@ def assert_seldom(count, trials):
 
 def test_a_flat_error_just_over_the_limit_is_seldom_certified():
     random = np.random.default_rng(1)
-    passed = [most_lenient_passing(candidate(just_over, 1000, random), 0.05, 0.1) for _ in range(200)]
+    passed = [most_lenient_passing(candidate(just_over, 1000, random), ERROR, 0.1) for _ in range(200)]
 
     assert_seldom(sum(rule is not None for rule in passed), 200)
 
@@ -31,7 +31,7 @@ def test_a_flat_error_just_over_the_limit_is_seldom_certified():
 def test_the_populations_error_seldom_exceeds_the_certificate(error_of):
     random = np.random.default_rng(1)
     population = draw(error_of, 100_000, random)
-    passed = [most_lenient_passing(candidate(error_of, 400, random), 0.05, 0.1) for _ in range(80)]
+    passed = [most_lenient_passing(candidate(error_of, 400, random), ERROR, 0.1) for _ in range(80)]
     tallies = [population.tally(rule) for rule in passed if rule]
 
     assert len(tallies) > 40
@@ -45,7 +45,7 @@ def test_several_policies_are_seldom_certified_falsely_all_together():
         candidates = {
             str(budget): Candidate(sure(20), sure(2000, random.binomial(2000, 0.0501))) for budget in range(12)
         }
-        certificates = certify(candidates, LABELS, Ledger(), 0.05, 0.9).certificates
+        certificates = certify(candidates, LABELS, Ledger(), GOAL).certificates
         false += any(certificate.certified for certificate in certificates.values())
 
     assert_seldom(false, 40)
@@ -68,7 +68,7 @@ def test_it_answers_most_of_what_an_oracle_would():
     population = draw(calibrated, 100_000, random)
     tallies = [population.tally(Rule(level)) for level in np.linspace(0.5, 0.99, 100)]
     oracle = max(answered for answered, errors in tallies if errors <= 0.05 * answered)
-    passed = [most_lenient_passing(candidate(calibrated, 1000, random), 0.05, 0.1) for _ in range(30)]
+    passed = [most_lenient_passing(candidate(calibrated, 1000, random), ERROR, 0.1) for _ in range(30)]
 
     assert np.mean([population.tally(rule)[0] if rule else 0 for rule in passed]) > 0.8 * oracle
 
@@ -76,14 +76,15 @@ def test_it_answers_most_of_what_an_oracle_would():
 def test_too_few_rows_give_a_sensible_threshold_uncertified_and_a_number_that_would_do():
     random = np.random.default_rng(1)
     tested = certify(
-        {"only": Candidate(draw(calibrated, 1000, random), draw(calibrated, 30, random))}, LABELS, Ledger(), 0.05, 0.9
+        {"only": Candidate(draw(calibrated, 1000, random), draw(calibrated, 30, random))}, LABELS, Ledger(), GOAL
     )
     answered, errors = draw(calibrated, 100_000, random).tally(tested.rules["only"])
-    needed = Estimate.of(draw(calibrated, 2000, random)).rows_needed(0.05, 0.1)
+    needed = Plan.of(draw(calibrated, 2000, random), ERROR).rows_needed(0.1)
 
     assert not tested.certificates["only"].certified
     assert 0.02 < errors / answered < 0.08
     assert 45 < needed < 500
     assert (
-        np.mean([bool(most_lenient_passing(candidate(calibrated, needed, random), 0.05, 0.1)) for _ in range(60)]) > 0.4
+        np.mean([bool(most_lenient_passing(candidate(calibrated, needed, random), ERROR, 0.1)) for _ in range(60)])
+        > 0.4
     )

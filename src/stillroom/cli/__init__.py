@@ -9,10 +9,12 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
+from stillroom.cli.certify import certify
 from stillroom.cli.distill import distill
 from stillroom.cli.evaluate import evaluate
 from stillroom.cli.export import export
 from stillroom.cli.generate import generate
+from stillroom.cli.label import label
 from stillroom.cli.predict import predict
 from stillroom.cli.pretrain import pretrain
 from stillroom.cli.probe import probe
@@ -34,7 +36,7 @@ app = App(
     result_action="return_value",
 )
 for place, command in enumerate(
-    (distill, predict, evaluate, export, serve, pretrain, probe, generate, train_diffusion)
+    (distill, label, certify, predict, evaluate, export, serve, pretrain, probe, generate, train_diffusion)
 ):
     app.command(command, sort_key=place)  # type: ignore[call-overload]
 

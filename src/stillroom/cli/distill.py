@@ -49,7 +49,7 @@ def _print_run(metrics: dict[str, Any], out: Path) -> None:
     print(*metrics["verdict"], "", sep="\n")
     print(f"{measure} on {counted(metrics['student']['rows'], 'held-out row')}: {', '.join(systems)}.")
     print(f"Speed: {speed['student_rows_per_second']:,.0f} rows a second{gain}.")
-    print(f"Report: {out / 'report.html'}", f"Predict: stillroom predict {out} TABLE", *metrics["advice"], sep="\n")
+    print(f"Report: {out / 'report.html'}", f"Predict: stillroom predict {out} TABLE", "", *metrics["advice"], sep="\n")
 
 
 def _print_plan(plan: dict[str, Any]) -> None:

@@ -23,6 +23,7 @@ Table = Annotated[
     ),
 ]
 Model = Annotated[str, Parameter(help="A model folder, a run folder or a Hugging Face Hub id.")]
+RunPath = Annotated[Path, Parameter(help="The folder that `stillroom distill --out` wrote.")]
 Config = Annotated[Path | None, Parameter(help="A TOML file of settings, named as the flags are. Flags override it.")]
 Json = Annotated[bool, Parameter(help="Print the results as JSON.")]
 

@@ -32,17 +32,15 @@ def token_limit(tokenizer: Tokenizer) -> int:
     return tokenizer.truncation["max_length"] - tokenizer.num_special_tokens_to_add(False)
 
 
-def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]], int]:
-    """Token ids from a `limited` tokenizer, and the number of texts that were cut."""
+def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
+    """Token ids from a `limited` tokenizer, and whether each text was cut."""
     if tokenizer.get_vocab_size() == 256 and tokenizer.encode("A é").ids == list("A é".encode()):
         most = token_limit(tokenizer)  # The library would take as long over bytes as a small model does.
         encoded = [text[: most + 1].encode() for text in texts]
-        return [list(row[:most]) or [0] for row in encoded], sum(len(row) > most for row in encoded)
+        return [list(row[:most]) or [0] for row in encoded], [len(row) > most for row in encoded]
 
     tokenizer.encode_special_tokens = True  # A text that says "[SEP]" is only text.
     longest = token_limit(tokenizer) * CHARACTERS_PER_TOKEN
     encodings = tokenizer.encode_batch_fast([text[:longest] for text in texts])
-    cut = sum(
-        bool(encoding.overflowing) or len(text) > longest for encoding, text in zip(encodings, texts, strict=True)
-    )
+    cut = [bool(encoding.overflowing) or len(text) > longest for encoding, text in zip(encodings, texts, strict=True)]
     return [encoding.ids or [0] for encoding in encodings], cut

@@ -22,6 +22,7 @@ from stillroom.core.errors import StillroomError
 # These settings are annotated as text because flags are text. From Python they also take a number or a path.
 NUMBERED = frozenset({"text_column", "label_column", "votes", "by", "sheet", "budget"})
 MODEL_NAMES = frozenset({"student", "teacher_model", "tokenizer", "against"})
+LABEL_SHARES = frozenset({"min_recall", "min_precision"})  # From Python these also take {label: share}.
 LABELS = "labels"
 DEVICE = "device"
 
@@ -100,6 +101,8 @@ def _converted(name: str, kind: Any, value: Any) -> Any:
     """Give `value` as a `kind` if it is another spelling of one. Anything else is left for pydantic to refuse."""
     if name == LABELS:
         return [one if _is_collection(one) else str(one) for one in value] if _is_collection(value) else value
+    if name in LABEL_SHARES and isinstance(value, Mapping):
+        return tuple(f"{label}={share}" for label, share in value.items())
     if get_origin(kind) is tuple and not isinstance(value, Mapping):
         if value is None or (name in NUMBERED and isinstance(value, str) and not value):
             return ()
@@ -146,6 +149,8 @@ def _expected(entry: Field[Any], kind: Any) -> str:
     """Say what to give, in words that follow "Give"."""
     if entry.name == LABELS:
         return "a list of labels, a dict of their names, or the path of a TOML file"
+    if entry.name in LABEL_SHARES:
+        return 'a dict such as {"spam": 0.95}, or a list such as ["spam=0.95"]'
     if is_dataclass(kind):
         return f"a dict of any of {', '.join(inner.name for inner in fields(kind))}"
     if get_origin(kind) is Literal:

@@ -20,7 +20,8 @@ from stillroom.core.progress import warn
 RECORD = "roles.parquet"
 HASH_SEED = 0  # It is not the run's seed, so the records of all runs can be compared.
 
-Role = Literal["training", "tuning", "audit", "further"]  # Further texts trained, and are not the table's.
+# Further texts trained, and are not the table's. Unpicked rows are those that remained when the hardest were picked.
+Role = Literal["training", "tuning", "audit", "reserve", "further", "unpicked"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class RoleRecord:
         hashes = text_hashes(texts, HASH_SEED)
         return np.searchsorted(self._used, hashes, side="right") > np.searchsorted(self._used, hashes)
 
+    def having(self, texts: Sequence[str], *roles: Role) -> np.ndarray:
+        """Mark the texts that had one of the `roles`."""
+        hashes = self.table.filter(pl.col("role").is_in(roles))["hash"]
+        return np.isin(text_hashes(texts, HASH_SEED), hashes.to_numpy())
+
     def share_among(self, texts: Sequence[str]) -> float:
         """Give the share of the recorded rows of the table that are among `texts`."""
         own = self.table.filter(pl.col("role") != "further")["hash"]
@@ -66,4 +72,4 @@ class RoleRecord:
 
     @cached_property
     def _used(self) -> np.ndarray:
-        return np.sort(self.table.filter(pl.col("role") != "audit")["hash"].to_numpy())
+        return np.sort(self.table.filter(pl.col("role").is_in(["training", "tuning", "further"]))["hash"].to_numpy())

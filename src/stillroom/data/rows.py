@@ -27,6 +27,12 @@ class Counts:
     """This leaves out the labels that only annotations give."""
     labels_in_use: int
     voted: int
+    picked: int = 0
+
+    @property
+    def sampled(self) -> int:
+        """The number of labels that may be a random sample."""
+        return self.labelled - self.picked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +49,8 @@ class Rows:
     """A uniform number from 0 to 1 for each text. It depends on the text alone, and not on its place in the order."""
     truth: np.ndarray
     """Each text's first label, or `NO_LABEL`."""
+    picked: np.ndarray
+    """This marks the texts that were labelled because a model picked them. They are no random sample."""
     conflicts: dict[str, list[int]]
     """Every label of each text whose copies disagree."""
     votes: np.ndarray | None = None
@@ -65,6 +73,7 @@ class Rows:
             positions=self.positions[which],
             draws=self.draws[which],
             truth=self.truth[which],
+            picked=self.picked[which],
             conflicts={text: self.conflicts[text] for text in texts if text in self.conflicts},
             votes=None if self.votes is None else self.votes[which],
         )
@@ -72,6 +81,11 @@ class Rows:
     @property
     def labelled(self) -> np.ndarray:
         return self.truth != NO_LABEL
+
+    @property
+    def sampled(self) -> np.ndarray:
+        """Mark the labels that may be a random sample."""
+        return self.labelled & ~self.picked
 
     @property
     def wordless(self) -> bool:
@@ -113,12 +127,13 @@ def distinct_rows(
     labels: LabelSet,
     cells: pl.DataFrame,
     codes: np.ndarray,
+    picked: np.ndarray,
     table_rows: int,
     votes: np.ndarray | None,
     demonstrations: Sequence[tuple[str, str]],
     seed: int,
 ) -> Rows:
-    """Merge the copies of each text. `cells` and `codes` hold the table's `table_rows` rows, and then annotations."""
+    """Merge the copies of each text. `cells`, `codes` and `picked` hold `table_rows` rows, and then annotations."""
     texts = joined_texts(cells, cells.columns)
     if empty := texts[:table_rows].count(""):
         notice(f"Left out {counted(empty, 'row')} with no text.")
@@ -142,6 +157,10 @@ def distinct_rows(
     truth = np.full(len(kept), NO_LABEL)
     truth[list(given)] = [each[0] for each in given.values()]
 
+    # A text that any random sample has labelled belongs to that sample.
+    only_picked = truth != NO_LABEL
+    only_picked[group[(codes[usable] != NO_LABEL) & ~picked[usable]]] = False
+
     pooled_votes = None
     if votes is not None:
         pooled_votes = np.zeros((len(kept), len(labels)))
@@ -157,12 +176,14 @@ def distinct_rows(
             labelled_in_table=len(in_table),
             labels_in_use=len({each[0] for each in given.values()}),
             voted=0 if pooled_votes is None else int(pooled_votes.any(1).sum()),
+            picked=int(only_picked.sum()),
         ),
         texts=[texts[row] for row in kept],
         cells=cells[kept],
         positions=np.where(kept < table_rows, kept + 1, 0),
         draws=hashes[kept] % 2**32 / 2**32,  # The low bits set the draw, and the high bits set the order.
         truth=truth,
+        picked=only_picked,
         conflicts={texts[kept[row]]: each for row, each in given.items() if len(set(each)) > 1},
         votes=pooled_votes,
         demonstrations=demonstrations,

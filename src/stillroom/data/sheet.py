@@ -1,20 +1,22 @@
-"""`to_label.xlsx`: a random sample for a person to label, large enough to yield a certificate."""
+"""The workbooks in a run folder for a person to fill in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-import numpy as np
+import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import file_digest
+from stillroom.core.tables.names import name_words
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tables.writing import write_label_sheet
-from stillroom.data.rows import Rows
 
-USUAL_ROWS = 300
-MOST_ROWS = 2000
+TO_LABEL = "to_label"
+TO_IMPROVE = "to_improve"
+PICKED_COLUMN = "picked label"  # Labels under this heading are never taken for a random sample of the table.
 
 
 @dataclass(frozen=True)
@@ -24,26 +26,31 @@ class Sheet:
     digest: str
 
 
-def write_sheet(rows: Rows, wanted: int | None, out: Path, blank: str | None) -> Sheet | None:
-    """Write the first unlabelled rows of the seeded order: a random sample, and one that the teacher has answered.
+def write_sheet(
+    cells: pl.DataFrame, labels: Sequence[str], out: Path, stem: str, picked: bool, blank: str | None
+) -> Sheet | None:
+    """Write the rows `cells`, which are `picked` if a model had any part in choosing them.
 
-    `blank` is the digest of the sheet that the last run wrote, the only file that may be replaced.
+    `blank` is the digest of the sheet that was last written, the only file that may be replaced.
     """
-    chosen = np.flatnonzero(~rows.labelled)[: np.clip(wanted or 0, USUAL_ROWS, MOST_ROWS)]
-    if not len(chosen):
+    if cells.is_empty():
         return None
-    path = next(path for number in count(1) if _replaceable(path := _numbered(out, number), blank))
-    label_column = "true label" if "label" in map(str.lower, rows.cells.columns) else "label"
-    write_label_sheet(path, rows.cells[chosen], label_column, rows.labels.names)
-    return Sheet(path, len(chosen), file_digest(path))
+    path = next(path for number in count(1) if _replaceable(path := _numbered(out, stem, number), blank))
+    plain_column = "true label" if "label" in map(str.lower, cells.columns) else "label"
+    write_label_sheet(path, cells, PICKED_COLUMN if picked else plain_column, labels)
+    return Sheet(path, len(cells), file_digest(path))
 
 
-def filled_sheets(out: Path, text_columns: tuple[str, ...]) -> list[Path]:
-    return [path for path in sorted(out.glob("to_label*.xlsx")) if _filled(path, text_columns)]
+def filled_sheets(out: Path, stem: str, text_columns: tuple[str, ...]) -> list[Path]:
+    return [path for path in sorted(out.glob(f"{stem}*.xlsx")) if _filled(path, text_columns)]
 
 
-def _numbered(out: Path, number: int) -> Path:
-    return out / ("to_label.xlsx" if number == 1 else f"to_label_{number}.xlsx")
+def holds_picked_labels(column: str | None) -> bool:
+    return name_words(column or "") == PICKED_COLUMN.split()
+
+
+def _numbered(out: Path, stem: str, number: int) -> Path:
+    return out / (f"{stem}.xlsx" if number == 1 else f"{stem}_{number}.xlsx")
 
 
 def _replaceable(path: Path, blank: str | None) -> bool:

@@ -1,6 +1,7 @@
 """Each row's one role.
 
-Audit rows serve only the certificate, the candidates and the reported figures. All the others are development rows.
+Audit rows serve only the certificate, the candidates and the reported figures. Reserve rows have no label yet, and are
+kept back so that `label` and `certify` have rows that the model never saw. All the others are development rows.
 Of those, training rows fit weights, and tuning rows set stopping, calibration, novelty and the thresholds to try.
 Roles come from a seeded hash of the text, so they never depend on what a label says or on what a teacher answers.
 """
@@ -29,6 +30,11 @@ TUNING_SHARE_BESIDE_TEACHER = 0.75
 TUNING_BASE = 200
 TUNING_SHARE_OF_MANY = 0.03
 MOST_TUNING_LABELS = 2000
+
+# Of the rows without labels, this share is held out for a later certificate, the teacher's audit rows included.
+POOL_SHARE = 0.3
+FEWEST_POOL_ROWS = 60  # Fewer could not show an error of 5%, so none is then reserved.
+MOST_POOL_ROWS = 1000
 
 REFERENCE_ROWS = 400
 COMPARED_TEXTS = 1000  # On each side of the comparison that looks for a sample that is not random.
@@ -62,6 +68,8 @@ class Audit:
     """A sample of the table's texts that could have been drawn."""
     other_texts: list[str]
     """A sample of those that could not. If the two samples differ, the audit is no random sample of the table."""
+    pool: Rows
+    """A random sample of the whole table, in a random order. It is the reserve rows and some of the audit rows."""
 
 
 @dataclass(frozen=True)
@@ -80,21 +88,16 @@ def audit_share(labels: int) -> float:
     return min(AUDIT_SHARE, many / max(labels, 1))
 
 
-def labels_for(audit_rows: int) -> int:
-    """Give about how many labelled rows it takes to get this many audit rows."""
-    return int(np.ceil(max(audit_rows / AUDIT_SHARE, (audit_rows - AUDIT_BASE) / AUDIT_SHARE_OF_MANY)))
-
-
 def audited_by_labels(development: Rows) -> bool:
     """Say whether `split` found labels to audit with."""
-    labelled = development.counts.labelled
-    return labelled >= FEWEST_LABELS and labelled > development.labelled.sum()
+    sampled = development.counts.sampled
+    return sampled >= FEWEST_LABELS and sampled > development.sampled.sum()
 
 
 def eligible(rows: Rows, against: Against) -> np.ndarray:
     """Mark the rows that can have a right answer to test against. A teacher that is asked can be asked about any."""
     if against == "labels":
-        return rows.labelled
+        return rows.sampled
     return np.ones(len(rows), bool) if rows.votes is None else rows.votes.sum(1) > 0
 
 
@@ -104,10 +107,14 @@ def split(rows: Rows) -> tuple[Rows, Audit | None]:
     A row audits if its own draw is under `audit_share`. So a label that was ever learned from never audits later. That
     holds from the first label on: while there are too few for an audit, those that will belong to it are hidden.
     """
-    drawn = rows.draws < audit_share(rows.counts.labelled)
-    if rows.counts.labelled < FEWEST_LABELS or not (drawn & rows.labelled).any():
-        return rows.without_labels(drawn), None
-    return _held_out(rows, drawn, "labels")
+    drawn = rows.draws < audit_share(rows.counts.sampled)
+    if rows.counts.sampled < FEWEST_LABELS or not (drawn & rows.sampled).any():
+        return rows.without_labels(drawn & ~rows.picked), None
+
+    # Only among the drawn rows is every labelled one held out, so only those can be a random sample of the table.
+    reserve = _last(drawn & ~rows.sampled, _pool_size(rows))
+    pool = np.flatnonzero(drawn & (np.arange(len(rows)) >= reserve.min(initial=len(rows))))[::-1]
+    return _held_out(rows, drawn, "labels", pool)
 
 
 def split_for_agreement(rows: Rows, teacher_rows: int | None) -> tuple[Rows, Audit]:
@@ -115,19 +122,25 @@ def split_for_agreement(rows: Rows, teacher_rows: int | None) -> tuple[Rows, Aud
 
     The audit is drawn before the teacher is asked, so a row that it refuses stays in the audit.
     """
-    candidates = np.flatnonzero(eligible(rows, "teacher") & ~rows.labelled)
+    candidates = np.flatnonzero(eligible(rows, "teacher") & ~rows.sampled)
     if not len(candidates):
         _refuse_too_few(rows, "test the model on")
 
-    affordable = len(candidates) if teacher_rows is None else max(teacher_rows - int(rows.labelled.sum()), 1)
+    affordable = len(candidates) if teacher_rows is None else max(teacher_rows - int(rows.sampled.sum()), 1)
     last = candidates[TEACHER_AUDIT.of(min(len(candidates), affordable)) - 1]
-    return _held_out(rows, (np.arange(len(rows)) <= last) & ~rows.labelled, "teacher")
+    drawn = (np.arange(len(rows)) <= last) & ~rows.sampled
+
+    # If the draw passed over rows without votes, the audit rows are no random sample of the table.
+    audited = np.flatnonzero(drawn & eligible(rows, "teacher")[drawn].all())
+    reserve = _last(~drawn & ~rows.sampled, _pool_size(rows) - len(audited))
+    return _held_out(rows, drawn, "teacher", np.r_[audited, reserve])
 
 
 def assign_roles(development: Rows, taught: np.ndarray) -> Roles:
     """Divide the development rows, of which a teacher answered those at the indices `taught`."""
     is_taught = np.isin(np.arange(len(development)), taught)
-    labelled = np.flatnonzero(development.labelled)
+    labelled = np.flatnonzero(development.sampled)
+    picked = np.flatnonzero(development.labelled & development.picked)  # These are too hard to calibrate on.
     unlabelled = np.flatnonzero(is_taught & ~development.labelled)
 
     if audited_by_labels(development):
@@ -137,7 +150,7 @@ def assign_roles(development: Rows, taught: np.ndarray) -> Roles:
         tuning_labels = 0
         tuning_others = TEACHER_TUNING.of(len(unlabelled) + development.counts.rows - len(development))
     roles = Roles(
-        training=np.r_[labelled[tuning_labels:], unlabelled[tuning_others:]],
+        training=np.r_[labelled[tuning_labels:], picked, unlabelled[tuning_others:]],
         tuning=np.r_[labelled[:tuning_labels], unlabelled[:tuning_others]],
         reference=np.flatnonzero(~is_taught & ~development.labelled)[:REFERENCE_ROWS],
     )
@@ -154,16 +167,31 @@ def _tuning_labels(labels: int, taught: int) -> int:
     return max(1, int(min(share * labels, TUNING_BASE + TUNING_SHARE_OF_MANY * labels, MOST_TUNING_LABELS)))
 
 
-def _held_out(rows: Rows, drawn: np.ndarray, against: Against) -> tuple[Rows, Audit]:
+def _pool_size(rows: Rows) -> int:
+    """Give how many of the rows without a label, and without votes, the pool should hold."""
+    unknown = ~rows.sampled if rows.votes is None else ~rows.sampled & ~eligible(rows, "teacher")
+    size = min(int(POOL_SHARE * unknown.sum()), MOST_POOL_ROWS)
+    return size if size >= FEWEST_POOL_ROWS else 0
+
+
+def _last(rows: np.ndarray, count: int) -> np.ndarray:
+    """Give the last `count` of the marked rows. A teacher on a budget answers the first ones, and so loses nothing."""
+    return np.flatnonzero(rows)[::-1][: max(count, 0)]
+
+
+def _held_out(rows: Rows, drawn: np.ndarray, against: Against, pool: np.ndarray) -> tuple[Rows, Audit]:
     can_audit = eligible(rows, against)
+    held_out = drawn & can_audit
     audit = Audit(
-        rows=rows[np.flatnonzero(drawn & can_audit)],
+        rows=rows[np.flatnonzero(held_out)],
         against=against,
         passed_over=int((drawn & ~can_audit).sum()),
         eligible_texts=rows.texts_at(np.flatnonzero(can_audit)[:COMPARED_TEXTS]),
         other_texts=rows.texts_at(np.flatnonzero(~can_audit)[:COMPARED_TEXTS]),
+        pool=rows[pool],
     )
-    return rows[np.flatnonzero(~(drawn & can_audit))], audit
+    held_out[pool] = True
+    return rows[np.flatnonzero(~held_out)], audit
 
 
 def _refuse_too_few(rows: Rows, purpose: str) -> NoReturn:

@@ -11,10 +11,11 @@ from stillroom.data.split import Audit, eligible
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning
 from stillroom.inference.policy import Outputs, Policy
+from stillroom.labelling.rows import UNASKED, ScoredRows
 from stillroom.trust import certification
 from stillroom.trust.certification import Candidate, Sampling
 from stillroom.trust.conformal import candidate_threshold
-from stillroom.trust.evidence import Evidence
+from stillroom.trust.goal import Goal
 from stillroom.trust.ledger import Ledger
 from stillroom.trust.sampling import Features, clustered, easier, outputs_alike, texts_alike
 
@@ -30,20 +31,16 @@ class Audited:
     """Whether the rows with labels or votes lie in one part of the table."""
     passes: dict[str, Pass]
     """Each policy's pass over the audit rows."""
-    truth: np.ndarray
-    """What counts as right on the audit rows. It is `NO_LABEL` where the teacher gave no answer."""
-    evidence: Evidence
-    """The whole model's, from the tuning and the audit rows together, for advice on what to do next."""
+    rows: ScoredRows
+    """The audit rows. Their truth is what counts as right, and is `NO_LABEL` where the teacher gave no answer."""
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.rows.truth
 
 
 def certify(
-    model: StagedModel,
-    tuning: Tuning,
-    audit: Audit,
-    opinions: Opinions,
-    ledger: Ledger,
-    max_error: float,
-    confidence: float,
+    model: StagedModel, tuning: Tuning, audit: Audit, opinions: Opinions, ledger: Ledger, goal: Goal
 ) -> Audited:
     """Give each route its threshold and its certificate. `opinions` are the teacher's, of the first audit rows."""
     notice(f"Certifying it on {counted(len(audit.rows), 'held-out row')}.")
@@ -52,27 +49,27 @@ def certify(
     known = truth != NO_LABEL
     passes = model.run(audit.rows.texts)
 
+    rows = ScoredRows(audit.rows.cells, truth, {name: each.outputs for name, each in passes.items()})
+    tuning_rows = scored_tuning_rows(tuning)
     candidates = {
-        name: Candidate(_tuning_evidence(task, tuning, name), _evidence(task, each.outputs, truth))
-        for name, each in passes.items()
+        name: Candidate(tuning_rows.evidence(task, name, goal), rows.evidence(task, name, goal)) for name in passes
     }
     whole_route = model.default_route
     representative, together = _check_sample(task, audit, passes[whole_route].outputs, tuning, whole_route)
     sampling = Sampling(
         against=audit.against, refused=int((~known).sum()), representative=representative, passed_over=audit.passed_over
     )
-    tested = certification.certify(candidates, sampling, ledger, float(max_error), float(confidence))
+    tested = certification.certify(candidates, sampling, ledger, goal)
 
     def policy(name: str) -> Policy:
         likelihoods = task.likelihood(passes[name].outputs["probabilities"][known], truth[known])
         return Policy(
             route=model.routes[name],
             rule=tested.rules[name],
-            candidate_threshold=candidate_threshold(likelihoods, max_error),
+            candidate_threshold=candidate_threshold(likelihoods, goal.tolerated_error),
             certificate=tested.certificates[name],
         )
 
-    whole = candidates[whole_route]
     return Audited(
         policies={name: policy(name) for name in passes},
         ledger=tested.ledger,
@@ -80,9 +77,12 @@ def certify(
         risk=tested.risk,
         clustered=together,
         passes=passes,
-        truth=truth,
-        evidence=whole.tuning + whole.audit,
+        rows=rows,
     )
+
+
+def scored_tuning_rows(tuning: Tuning) -> ScoredRows:
+    return ScoredRows(tuning.rows.cells, np.where(tuning.truth == NO_LABEL, UNASKED, tuning.truth), tuning.outputs)
 
 
 def _truth(task: Task, audit: Audit, opinions: Opinions) -> np.ndarray:
@@ -98,16 +98,6 @@ def _truth(task: Task, audit: Audit, opinions: Opinions) -> np.ndarray:
     truth = np.full(len(audit.rows), NO_LABEL)
     truth[answered] = task.decide(opinions[answered].mean())
     return truth
-
-
-def _evidence(task: Task, outputs: Outputs, truth: np.ndarray) -> Evidence:
-    probabilities = outputs["probabilities"]
-    return Evidence(task.confidence(probabilities), outputs["novelty"], task.loss(probabilities, truth))
-
-
-def _tuning_evidence(task: Task, tuning: Tuning, route: str) -> Evidence:
-    evidence = _evidence(task, tuning.outputs[route], tuning.truth)
-    return Evidence(evidence.confidence, evidence.novelty, np.where(tuning.truth == NO_LABEL, np.nan, evidence.loss))
 
 
 def _check_sample(task: Task, audit: Audit, outputs: Outputs, tuning: Tuning, route: str) -> tuple[bool, bool]:

@@ -1,5 +1,7 @@
 """The main job, a step a line."""
 
+from contextlib import chdir
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,16 @@ from stillroom.data.supervision import Supervision
 from stillroom.data.task import Task
 from stillroom.distillation.certification import certify
 from stillroom.distillation.choice import choose
+from stillroom.distillation.keeping import rows_to_keep
 from stillroom.distillation.report import Report, Steps, build_report
-from stillroom.distillation.rows import read_rows
+from stillroom.distillation.rows import Input, read_input
 from stillroom.distillation.run_folder import DistillationFolder
 from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.tuning import tune
 from stillroom.inference.classifier import Classifier
+from stillroom.labelling.rerun import Rerun
 from stillroom.teachers.protocol import Teacher
+from stillroom.trust.goal import Goal
 
 
 def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
@@ -33,11 +38,14 @@ def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
     return Classifier.from_pretrained(out)
 
 
-def run(table: Source, out: Path, settings: DistillSettings, teacher: Teacher | None = None) -> Report:
+def run(
+    table: Source, out: Path, settings: DistillSettings, teacher: Teacher | None = None, name: str | None = None
+) -> Report:
     folder = DistillationFolder(out, settings.annotations)
-    rows = read_rows(table, settings)
-    task = Task(rows.labels)
-    development, audit = split(rows)
+    given = read_input(table, settings, out, name)
+    task = Task(given.rows.labels)
+    goal = settings.goal(task.labels, otherwise=Goal.of_error())
+    development, audit = split(given.rows)
 
     learner, teacher, reason = choose(task, development, settings, folder.work, teacher)
     if audit is None:
@@ -46,7 +54,7 @@ def run(table: Source, out: Path, settings: DistillSettings, teacher: Teacher | 
     # Whatever can fail is tried before the long work.
     if settings.ray:
         cluster.connect()
-    ledger = folder.begin(rows, weight_bytes=learner.try_out(settings.int8))
+    ledger = folder.begin(given.rows, weight_bytes=learner.try_out(settings.int8))
 
     teaching, audit_opinions = teacher.answer(development, audit.rows.without_labels())
     supervision = Supervision.of(development, teaching.answers)
@@ -54,9 +62,26 @@ def run(table: Source, out: Path, settings: DistillSettings, teacher: Teacher | 
 
     with folder.new_model() as draft:
         model, tuning = tune(learner, supervision, settings.int8, draft, folder.work)
-        audited = certify(model, tuning, audit, audit_opinions, ledger, settings.max_error, settings.confidence)
+        audited = certify(model, tuning, audit, audit_opinions, ledger, goal)
 
         steps = Steps(learner, reason, teaching, supervision, trained, model, tuning, audit, audit_opinions, audited)
-        report = folder.write_model(rows, steps, build_report(steps))
-    folder.write_results(steps, report)
-    return report
+        report = build_report(steps)
+        kept = rows_to_keep(steps)
+        folder.write_model(steps, report)
+    return folder.write_results(steps, report, kept, _rerun(given, settings))
+
+
+def run_again(out: Path) -> None:
+    """Repeat the run that wrote the folder `out`, with the labels that the page has added since."""
+    out = out.resolve()
+    rerun = Rerun.load(out)
+    with chdir(rerun.directory if Path(rerun.directory).is_dir() else "."):
+        run(rerun.table, out, build(DistillSettings, rerun.settings), name=rerun.name)
+
+
+def _rerun(given: Input, settings: DistillSettings) -> Rerun:
+    labels = {label.value: {"name": label.name, "description": label.description} for label in given.rows.labels.labels}
+    defaults = asdict(DistillSettings())
+    values = asdict(settings) | asdict(given.options) | {"labels": labels}
+    changed = {name: value for name, value in values.items() if value != defaults[name]}
+    return Rerun(table=given.table, name=given.rows.source, settings=changed, directory=str(Path.cwd()))

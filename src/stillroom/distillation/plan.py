@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stillroom.core.tables.reading import Source
 from stillroom.data.rows import Rows
-from stillroom.data.split import assign_roles, split, split_for_agreement
+from stillroom.data.split import Audit, assign_roles, split, split_for_agreement
 from stillroom.data.task import Task
 from stillroom.distillation.choice import choose
 from stillroom.distillation.rows import read_rows
@@ -13,6 +13,7 @@ from stillroom.distillation.tuning import NOVELTY_ROWS
 from stillroom.inference.assessment import Figures
 from stillroom.students.learners.base import CPU_EFFICIENCY, Learner
 from stillroom.teachers.protocol import Cost
+from stillroom.trust.goal import Goal
 
 TYPICAL_ROWS = 500
 EXPORT_SECONDS = 45
@@ -20,13 +21,14 @@ EXPORT_SECONDS = 45
 
 def plan_run(table: Source, settings: DistillSettings) -> Figures:
     rows = read_rows(table, settings)
+    settings.goal(rows.labels, otherwise=Goal.of_error())  # A claim about a label that does not exist is refused.
     development, audit = split(rows)
     learner, teacher, reason = choose(Task(rows.labels), development, settings, work=Path())  # A plan writes nothing.
     if audit is None:
         development, audit = split_for_agreement(development, teacher.max_rows)
 
     cost = teacher.cost(development, audit.rows.without_labels())
-    student = _student(learner, development, cost, len(audit.rows))
+    student = _student(learner, development, cost, audit)
     members = cost.figures.get("members", [cost.figures]) if cost.figures else []
     return {
         "device": str(learner.hardware.device),
@@ -37,14 +39,15 @@ def plan_run(table: Source, settings: DistillSettings) -> Figures:
     }
 
 
-def _student(learner: Learner, development: Rows, cost: Cost, audit_rows: int) -> Figures:
+def _student(learner: Learner, development: Rows, cost: Cost, audit: Audit) -> Figures:
     roles = cost.roles or assign_roles(development, cost.rows)
     trained = len(roles.training) + cost.further_texts
-    held_out = len(roles.tuning) + audit_rows
+    held_out = len(roles.tuning) + len(audit.rows)
+    reserve = len(set(audit.pool.texts) - set(audit.rows.texts))
 
     # Beside a teacher that learns from the labels, the control embeds only the labelled rows.
     embedded = int(development.labelled[roles.training].sum()) if cost.roles else trained
-    exported = min(trained, NOVELTY_ROWS) + len(roles.reference) + held_out
+    exported = min(trained, NOVELTY_ROWS) + len(roles.reference) + held_out + reserve
     embedded = 0 if learner.name in cost.embedded_by else embedded + held_out
     passes = learner.training_passes(trained, len(roles.tuning)) + learner.reading_passes(embedded, exported)
     flops = passes * learner.flops_per_row(development.texts_at(roles.training[:TYPICAL_ROWS]))

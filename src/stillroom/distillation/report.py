@@ -1,6 +1,6 @@
 """What a run found: `metrics.json`, and what the report shows beside it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from stillroom.data.supervision import Supervision
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.certification import Audited
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning, judged_rows
-from stillroom.inference.assessment import Figures, overall, per_class, weak_spots
-from stillroom.inference.policy import Outputs, Policy
-from stillroom.inference.verdict import conditions, naming, promise, refusals
+from stillroom.inference.assessment import Figures, overall, per_class
+from stillroom.inference.policy import Outputs
+from stillroom.labelling.results import verdict_figures
+from stillroom.labelling.summary import Summary, summarise
 from stillroom.students.control import Regression
 from stillroom.students.label_errors import find_label_errors
 from stillroom.students.learners.base import Learner, Trained
@@ -34,6 +35,7 @@ FEWEST_RANKS = 5
 class Report:
     metrics: Figures
     """It holds no row of the table."""
+    summary: Summary
     scored: dict[str, Scored]
     uncertain: list[Figures]
     doubtful: list[Figures]
@@ -82,11 +84,13 @@ def build_report(steps: Steps) -> Report:
 
     history = steps.trained.history
     candidates = candidate_mask(whole.outputs["probabilities"], policy.candidate_threshold)
-    metrics = {
-        "verdict": _verdict(policy, classes, teaching, audited.clustered),
-        "certificate": policy.certificate.summary(),
-        "look": {"number": audited.look, "tested_at": 1 - audited.risk},
-        "rule": asdict(policy.rule),
+    route = steps.model.default_route
+    summary = summarise(task, route, policy, audited.rows, audited.risk, teaching.kind == "votes", audited.clustered)
+    objections, requests = _about_the_teacher(teaching)
+    metrics = verdict_figures(policy, summary, audited.look, audited.risk) | {
+        "verdict": [*objections, *summary.verdict, *requests],
+        "warnings": [*objections, *requests],
+        "measured_against": steps.audit.against,
         "rows": _row_counts(steps.supervision, len(steps.audit.rows), len(taught)),
         "teaching": {"kind": teaching.kind, "reason": teaching.reason or steps.reason} | _members(teaching.findings),
         "student": overall(student, answered) | {"per_class": classes, "temperature": steps.tuning.temperature},
@@ -103,6 +107,7 @@ def build_report(steps: Steps) -> Report:
     }
     return Report(
         metrics=metrics,
+        summary=summary,
         scored=scored,
         uncertain=_uncertain(task, steps.audit.rows, whole.outputs),
         doubtful=_doubtful(steps),
@@ -112,24 +117,12 @@ def build_report(steps: Steps) -> Report:
     )
 
 
-def _verdict(policy: Policy, classes: dict[str, Figures], teaching: Teaching, clustered: bool) -> list[str]:
-    certificate = policy.certificate
+def _about_the_teacher(teaching: Teaching) -> tuple[list[str], list[str]]:
+    """Give the sentences that stand before the certificate, and those that follow it."""
     findings = teaching.findings
-    verdict = [*(findings.objections if findings else ()), promise(certificate)]
-    if certificate.certified:
-        verdict.append(conditions(certificate, from_votes=teaching.kind == "votes", clustered=clustered))
-    verdict += refusals(certificate)
-    verdict += naming("Do not rely on it for", weak_spots(classes, certificate.max_error))
-
-    absent = [f'"{label}"' for label, tally in classes.items() if not tally["support"]]
-    verdict += naming("Nothing is known of its skill on labels that no held-out row has:", absent)
-    if not policy.candidate_threshold:
-        verdict.append("With so few held-out rows, every label is a candidate.")
-    if findings:
-        verdict += findings.requests
-    if teaching.warning:
-        verdict.append(teaching.warning)
-    return verdict
+    objections = list(findings.objections) if findings else []
+    requests = list(findings.requests) if findings else []
+    return objections, requests + ([teaching.warning] if teaching.warning else [])
 
 
 def _members(findings: Findings | None) -> Figures:
@@ -214,7 +207,7 @@ def _budgets(model: StagedModel, audited: Audited) -> dict[str, Figures]:
             "megabytes": run.megabytes,
             "kl": float(rel_entr(whole, probabilities.clip(min=SMALLEST_PROBABILITY)).sum(1).mean().clip(min=0)),
             "certified": policy.certificate.certified,
-            "coverage": policy.certificate.answered / policy.certificate.rows,
+            "coverage": policy.certificate.coverage,
         }
     return result
 

@@ -2,28 +2,54 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.hashing import text_hashes
 from stillroom.core.labels import LabelSet, declared_labels, resolve_labels
-from stillroom.core.progress import counted, notice
+from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.cells import as_text
 from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
 from stillroom.core.tables.names import LABEL_NAMES, is_usual, listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.data.rows import FEWEST_ROWS, Rows, distinct_rows, unseen_texts
+from stillroom.data.sheet import holds_picked_labels
 from stillroom.data.task import NO_LABEL
 from stillroom.data.votes import Ballots, find_ballots, tally
 from stillroom.distillation.settings import DistillSettings
+from stillroom.labelling.answers import AnswerStore
 
 Cells = list[str | None]
 
 
+class Input(NamedTuple):
+    rows: Rows
+    table: pl.DataFrame
+    """The columns that the run uses."""
+    options: TableOptions
+    """They name the text and label columns of `table`."""
+
+
+class _Labelled(NamedTuple):
+    """Labels from outside the table, with their texts under the table's column names."""
+
+    name: str
+    cells: pl.DataFrame
+    values: Cells
+    picked: bool
+
+
 def read_rows(table: Source, settings: DistillSettings) -> Rows:
-    source = source_name(table)
+    return read_input(table, settings).rows
+
+
+def read_input(table: Source, settings: DistillSettings, run: Path | None = None, name: str | None = None) -> Input:
+    """Labels that were entered to improve the model in `run` are read too. Messages call the table `name`."""
+    source = name or source_name(table)
     declared = declared_labels(settings.labels)
     frame = whole = read_table(table, settings)
 
@@ -40,18 +66,23 @@ def read_rows(table: Source, settings: DistillSettings) -> Rows:
     column = choose_label_column(frame, settings, source, columns, declared)
     given: Cells = label_values(frame, column) if column else [None] * len(frame)
 
-    sheets = [(str(path), *_read_labelled(path, columns, column, declared)) for path in settings.annotations]
-    labels = _settle_labels(declared, given, [(name, values) for name, _, values in sheets], source)
+    sheets = [_read_labelled(path, columns, column, declared) for path in settings.annotations]
+    labels = _settle_labels(declared, given, sheets, source)
+    if run:
+        sheets = [*_entered_picks(AnswerStore(run, labels), frame, columns), *sheets]
+
     codes = [np.array(labels.encode(given, source))]
-    for name, _, values in sheets:
-        codes.append(np.array(labels.encode(values, name)))
-        notice(f"Read {counted(int((codes[-1] != NO_LABEL).sum()), 'label')} from {name}.")
+    for sheet in sheets:
+        codes.append(np.array(labels.encode(sheet.values, sheet.name)))
+        count = int((codes[-1] != NO_LABEL).sum())
+        notice(f"Read {counted(count, 'picked label' if sheet.picked else 'label')} from {sheet.name}.")
 
     rows = distinct_rows(
         source=source,
         labels=labels,
-        cells=pl.concat([_text_cells(frame, columns), *(cells for _, cells, _ in sheets)]),
+        cells=pl.concat([_text_cells(frame, columns), *(sheet.cells for sheet in sheets)]),
         codes=np.concatenate(codes),
+        picked=np.repeat([False, *(sheet.picked for sheet in sheets)], [len(each) for each in codes]),
         table_rows=len(frame),
         votes=tally(whole, ballots, labels, source) if ballots else None,
         demonstrations=_read_demonstrations(settings.prompts.examples, columns, column, labels),
@@ -59,7 +90,26 @@ def read_rows(table: Source, settings: DistillSettings) -> Rows:
     )
     _require_enough(rows)
     notice(f"{counted(len(rows), 'distinct text')}, {rows.counts.labelled:,} labelled; {len(labels)} labels.")
-    return _with_transfer(rows, settings.transfer, settings.seed) if settings.transfer else rows
+    if settings.transfer:
+        rows = _with_transfer(rows, settings.transfer, settings.seed)
+
+    used = (*columns, *([column] if column else []), *(ballots.columns if ballots else ()))
+    return Input(rows, _text_cells(whole, used), TableOptions(text_column=columns, label_column=column or "none"))
+
+
+def _entered_picks(store: AnswerStore, frame: pl.DataFrame, columns: tuple[str, ...]) -> list[_Labelled]:
+    """Give the page's labels of picked rows, for those texts that the table has."""
+    if others := store.count_under_other_labels():
+        warn(f"{store.path} has {counted(others, 'answer')} for another set of labels. They are kept, and not used.")
+    answers = [each for each in store.read().values() if each.purpose == "improve" and each.truth != NO_LABEL]
+    if not answers:
+        return []
+
+    places = dict(zip(text_hashes(joined_texts(frame, columns), 0), range(len(frame)), strict=True))
+    hashes = text_hashes([answer.text for answer in answers], 0)
+    found = {places[key]: answer.truth for key, answer in zip(hashes, answers, strict=True) if key in places}
+    values: Cells = [store.labels.values[truth] for truth in found.values()]
+    return [_Labelled("the labelling page", _text_cells(frame[list(found)], columns), values, True)] if found else []
 
 
 def _find_votes(
@@ -69,13 +119,13 @@ def _find_votes(
     return find_ballots(frame.drop(name for name in frame.columns if name_key(name) in taken), wanted, declared, source)
 
 
-def _settle_labels(declared: LabelSet | None, given: Cells, sheets: list[tuple[str, Cells]], source: str) -> LabelSet:
+def _settle_labels(declared: LabelSet | None, given: Cells, sheets: list[_Labelled], source: str) -> LabelSet:
     """Annotations help to name the labels only where neither `--labels` nor the table does."""
     if declared:
-        for name, values in sheets:
-            declared.encode(values, name)
+        for sheet in sheets:
+            declared.encode(sheet.values, sheet.name)
     elif len(set(given) - {None}) < 2:
-        given = given + [value for _, values in sheets for value in values]
+        given = given + [value for sheet in sheets for value in sheet.values]
     return resolve_labels(declared, given, source)
 
 
@@ -84,7 +134,7 @@ def _read_demonstrations(
 ) -> list[tuple[str, str]]:
     if path is None:
         return []
-    cells, values = _read_labelled(path, columns, label_column, labels)
+    _, cells, values, _ = _read_labelled(path, columns, label_column, labels)
     pairs = zip(joined_texts(cells, columns), labels.encode(values, str(path)), strict=True)
     return [(text, labels.names[code]) for text, code in pairs if text and code != NO_LABEL]
 
@@ -118,13 +168,11 @@ def _read_beside(path: Path, columns: tuple[str, ...]) -> tuple[pl.DataFrame, tu
         ) from error
 
 
-def _read_labelled(
-    path: Path, columns: tuple[str, ...], label_column: str | None, known: LabelSet | None
-) -> tuple[pl.DataFrame, Cells]:
-    """A second table's texts, under the main table's column names, and its labels."""
+def _read_labelled(path: Path, columns: tuple[str, ...], label_column: str | None, known: LabelSet | None) -> _Labelled:
     options = TableOptions()
     name = str(path)
     frame, found = _read_beside(path, columns)
+    label_column = next(filter(holds_picked_labels, frame.columns), label_column)
     if label_column in frame.columns and label_column not in found:
         options = replace(options, label_column=label_column)
     column = choose_label_column(frame, options, name, found, known)
@@ -133,7 +181,8 @@ def _read_labelled(
     if not any(values):
         raise StillroomError(f"{path} holds no labels. Fill in its label column, save it, and run again.")
     cells = _text_cells(frame, found).rename(dict(zip(found, columns, strict=False)))
-    return cells.with_columns(pl.lit(None, pl.String).alias(lacking) for lacking in columns[len(found) :]), values
+    cells = cells.with_columns(pl.lit(None, pl.String).alias(lacking) for lacking in columns[len(found) :])
+    return _Labelled(name, cells, values, holds_picked_labels(column))
 
 
 def _text_cells(frame: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:

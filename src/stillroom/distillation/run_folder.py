@@ -7,18 +7,27 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_folder
 from stillroom.core.progress import notice, warn
 from stillroom.core.run_folder import METRICS, MODEL, RunFolder
-from stillroom.data.record import RECORD, RoleRecord
+from stillroom.data.record import RECORD, Role, RoleRecord
 from stillroom.data.rows import Rows
-from stillroom.data.sheet import filled_sheets, write_sheet
+from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, filled_sheets
 from stillroom.distillation.report import Report, Steps
-from stillroom.inference.advice import advise, labels_wanted, needs_new_sample
+from stillroom.inference.assessment import Figures
 from stillroom.inference.folder import GRAPH_FILES, MANIFEST, TOKENIZER, Manifest
 from stillroom.inference.policy import GRAPH
-from stillroom.reports.pages import distillation_page, model_card
+from stillroom.labelling.advice import advise
+from stillroom.labelling.answers import ANSWERS, USED_IN_TRAINING, AnswerStore
+from stillroom.labelling.rerun import Rerun
+from stillroom.labelling.results import DETAILS, report_page, write_text
+from stillroom.labelling.rows import FOLDER, KeptRows
+from stillroom.labelling.run import Run
+from stillroom.labelling.settings import ClaimSettings
+from stillroom.reports.pages import distillation_details, model_card
 from stillroom.trust.ledger import Ledger
 
 WEIGHT_FILES = (GRAPH_FILES, "*.safetensors", "config.json", "elastic.json")  # Which of them there are varies.
@@ -36,17 +45,20 @@ class DistillationFolder(RunFolder):
         with suppress(OSError):  # The check names what keeps the folder from being read.
             ours = (self.model / MANIFEST).exists() or self.work.exists()
         self.check(ours)
-        if (path / RECORD).exists() and not ours:
-            raise StillroomError(
-                f"{path} already holds {RECORD}, which a run would replace. Give --out another folder."
-            )
+        for name in (RECORD, FOLDER):
+            if (path / name).exists() and not ours and not (path / FOLDER / ANSWERS).exists():
+                raise StillroomError(
+                    f"{path} already holds {name}, which a run would replace. Give --out another folder."
+                )
 
     def begin(self, rows: Rows, weight_bytes: int) -> Ledger:
         """Find out now, and not after the long work, whether the results can be written. Give the ledger so far."""
         self.claim()
         self.require_space(COPIES_OF_WEIGHTS * weight_bytes)
         sheets = [sheet.expanduser() for sheet in self.annotations]
-        for path in filled_sheets(self.path, tuple(rows.cells.columns)):
+        # Once `certify` has read a sheet to label, its answers are kept without it.
+        stems = [TO_IMPROVE] if AnswerStore(self.path, rows.labels).read() else [TO_LABEL, TO_IMPROVE]
+        for path in (path for stem in stems for path in filled_sheets(self.path, stem, tuple(rows.cells.columns))):
             if not any(path.samefile(sheet) for sheet in sheets):
                 warn(f"{path} has been worked on, and this run does not use it. To use it, add --annotations {path}")
         return inherited_ledger([self.path, *(sheet.parent for sheet in sheets)], rows.texts)
@@ -57,44 +69,45 @@ class DistillationFolder(RunFolder):
         with atomic_folder(self.model, WEIGHT_FILES) as draft:
             yield draft
 
-    def write_model(self, rows: Rows, steps: Steps, report: Report) -> Report:
-        """Complete the new model folder, and write the sheet. Give the report with its advice on what to do next."""
-        report = self._with_advice(rows, steps, report)
+    def write_model(self, steps: Steps, report: Report) -> None:
+        """Complete the new model folder."""
         draft = steps.model.folder
         manifest = _manifest(steps)
         steps.learner.save(draft)
         (draft / TOKENIZER).write_text(steps.model.tokenizer.to_str(), encoding="utf-8")
         (draft / "README.md").write_text(model_card(vars(manifest), report.metrics), encoding="utf-8")
         manifest.save(draft)
-        return report
 
-    def write_results(self, steps: Steps, report: Report) -> None:
-        """The model, with its ledger, must be in place. So no verdict can be read before its look is recorded."""
+    def write_results(self, steps: Steps, report: Report, kept: KeptRows, rerun: Rerun) -> Report:
+        """Write all that stands beside the model, and give the report with its advice on what to do next.
+
+        The model, with its ledger, must be in place. So no verdict can be read before its look is recorded.
+        """
         manifest = Manifest.read(self.model)
         _record(steps).save(self.path, manifest.sha256[GRAPH])
-        source = Path(steps.audit.rows.source).name
-        self.finish(report.metrics, distillation_page(source=source, model=vars(manifest), **vars(report)))
+        kept.save(self.path, manifest)
+        rerun.save(self.path)
+        write_text(self.path / FOLDER / DETAILS, distillation_details(model=vars(manifest), **vars(report)))
 
-    def _with_advice(self, rows: Rows, steps: Steps, report: Report) -> Report:
-        audited = steps.audited
-        certificate = audited.policies[steps.model.default_route].certificate
-        next_risk = audited.ledger.risk("labels", certificate.confidence) / len(audited.policies)
-        wanted = labels_wanted(certificate, audited.evidence, rows.counts.labelled, next_risk)
+        run = Run.open(self.path, ClaimSettings())
+        answers = run.store.read()
+        if improving := [key for key, answer in answers.items() if answer.purpose == "improve"]:
+            run.store.mark_used(improving, USED_IN_TRAINING)
 
-        # Beside labels that are no random sample, the unlabelled rows are none either, so the sheet draws on all rows.
-        sheet = write_sheet(rows.without_labels(needs_new_sample(certificate)), wanted, self.path, self._blank_sheet())
-        advice = {
-            "advice": advise(certificate, wanted, sheet, self.annotations),
-            "sheet": sheet and {"file": sheet.path.name, "rows": sheet.rows, "sha256": sheet.digest},
-        }
-        return replace(report, metrics=report.metrics | advice)
+        development = steps.supervision.rows
+        further = development.cells[np.flatnonzero(~development.labelled)]
+        need = run.still_needed(answers)
+        advice = advise(run, need, self._earlier_metrics(), further)
+        metrics = report.metrics | advice.figures() | {"labels_wanted": need.labels}
+        self.finish(metrics, report_page(run, metrics, report.summary))
+        return replace(report, metrics=metrics)
 
-    def _blank_sheet(self) -> str | None:
-        """Give the digest of the sheet that the last run wrote, if it is known."""
-        try:
-            return json.loads((self.path / METRICS).read_bytes())["sheet"]["sha256"]
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
+    def _earlier_metrics(self) -> Figures:
+        """They name the sheets that the last run wrote, which may be replaced while they are blank."""
+        with suppress(OSError, ValueError):
+            if isinstance(metrics := json.loads((self.path / METRICS).read_bytes()), dict):
+                return metrics
+        return {}
 
 
 def inherited_ledger(runs: Sequence[Path], texts: Sequence[str]) -> Ledger:
@@ -147,14 +160,17 @@ def _manifest(steps: Steps) -> Manifest:
 
 def _record(steps: Steps) -> RoleRecord:
     rows = steps.supervision.rows
-    return RoleRecord.of(
-        {
-            "training": rows.texts_at(steps.supervision.roles.training),
-            "tuning": steps.tuning.rows.texts,
-            "audit": steps.audit.rows.texts,
-            "further": [*steps.supervision.answers.further_texts, *(text for text, _ in rows.demonstrations)],
-        }
-    )
+    audit = steps.audit
+    texts: dict[Role, list[str]] = {
+        "training": rows.texts_at(steps.supervision.roles.training),
+        "tuning": steps.tuning.rows.texts,
+        "audit": audit.rows.texts,
+        "reserve": sorted(set(audit.pool.texts) - set(audit.rows.texts)),
+        "further": [*steps.supervision.answers.further_texts, *(text for text, _ in rows.demonstrations)],
+    }
+    if rows.counts.picked:
+        texts["unpicked"] = sorted(set(rows.texts) - {*texts["training"], *texts["tuning"]})
+    return RoleRecord.of(texts)
 
 
 def _public_name(model: str) -> str:

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.settings import CheckedWithTable, above, within
+from stillroom.labelling.settings import ClaimSettings
 from stillroom.students.settings import (
     ELASTIC,
     ENCODER,
@@ -22,13 +23,14 @@ from stillroom.teachers.settings import MixedSettings, PromptSettings, RemoteSet
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistillSettings(CheckedWithTable):
+class DistillSettings(ClaimSettings, CheckedWithTable):
     labels: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
     """The labels you want, or one TOML file of their names and descriptions. If unset, those in the table."""
     question: str | None = None
     """What the teacher should decide about each text, such as "Is this comment spam?"."""
     annotations: tuple[Path, ...] = ()
-    """A filled-in to_label.xlsx, or any table of texts and their true labels. Repeat it for several."""
+    """A filled-in sheet, or any table of texts and their true labels. Repeat it for several. Labels under the heading
+    "picked label" only train, since they are no random sample."""
     teacher: Literal["auto", "mixed", "similarity", "entailment", "prompts", "laplace", "votes", "labels"] = "auto"
     """What the student learns from. auto is laplace if the labels are plenty. Otherwise it is mixed, or prompts if a
     --prompts setting is given."""
@@ -54,10 +56,6 @@ class DistillSettings(CheckedWithTable):
     sequences that runs at any --budget."""
     head: HeadKind = "dirichlet"
     """dirichlet also learns how much the teacher's members disagree, and reports that as epistemic."""
-    max_error: float = within(0, 1, default=0.05)
-    """The largest share of wrong answers to allow among the rows that the model answers."""
-    confidence: float = within(0.5, 1, default=0.9)
-    """How sure the certificate must be that --max-error holds."""
     int8: bool = False
     """Ship 8-bit weights: smaller and faster. The report shows what that changed."""
     seed: int = within(-1, 2**32, default=0)
@@ -77,7 +75,7 @@ class DistillSettings(CheckedWithTable):
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        CheckedWithTable.__post_init__(self)
 
         if self.student == ELASTIC and self.int8:
             raise StillroomError("An elastic student has no 8-bit form. Drop --int8, and predict at a small --budget.")

@@ -44,6 +44,8 @@ def per_class(scored: Scored, answered: np.ndarray, labels: Sequence[str]) -> di
             "support": support[i],
             "answered": taken[i],
             "errors": taken[i] - right[i],
+            "given": said[i],
+            "wrongly_given": said[i] - right[i],
             "coverage": _share(taken[i], support[i]),
             "precision": _share(right[i], said[i]),
             "recall": _share(right[i], taken[i]),
@@ -79,18 +81,29 @@ def per_group(
 
 
 def weak_spots(tallies: dict[str, Figures], max_error: float) -> list[str]:
-    """A phrase for each class or group that the overall figure hides, worst first."""
+    """A phrase for each class or group that the overall figure hides, worst first.
+
+    A class is weak if its rows get other labels, and also if other rows get its label.
+    """
+
+    def weak(errors: int, rows: int) -> bool:
+        mostly_wrong = errors == rows > 0 or (errors >= FEWEST_ERRORS and errors >= MOSTLY * rows)
+        beyond_luck = binom.sf(errors - 1, rows, max_error) < SIGNIFICANCE / len(tallies)
+        return mostly_wrong or (beyond_luck and errors > WEAK_MULTIPLE * max_error * rows)
+
     found = []
     for name, tally in tallies.items():
         support = tally["support"]
         answered = tally["answered"]
         errors = tally["errors"]
-        mostly_wrong = errors == answered > 0 or (errors >= FEWEST_ERRORS and errors >= MOSTLY * answered)
-        beyond_luck = binom.sf(errors - 1, answered, max_error) < SIGNIFICANCE / len(tallies)
-        if mostly_wrong or (beyond_luck and errors > WEAK_MULTIPLE * max_error * answered):
-            found.append(
-                (-errors / answered, -errors, f'"{name}" ({errors} of its {answered} answered rows are wrong)')
-            )
+        given = tally.get("given", 0)
+        wrongly = tally.get("wrongly_given", 0)
+        if weak(errors, answered):
+            phrase = f'"{name}" ({errors} of its {answered} answered rows are wrong)'
+            found.append((-errors / answered, -errors, phrase))
+        elif wrongly >= FEWEST_ERRORS and weak(wrongly, given):
+            phrase = f'"{name}" ({wrongly} of the {given} rows that get it have another label)'
+            found.append((-wrongly / given, -wrongly, phrase))
         elif support >= FEWEST_UNANSWERED and not answered and any(other["answered"] for other in tallies.values()):
             found.append((0, -support, f'"{name}" (none of its {support} rows is answered)'))
     return [phrase for *_, phrase in sorted(found)]

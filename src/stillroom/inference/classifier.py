@@ -34,6 +34,8 @@ class Scores:
     novelty: np.ndarray
     budget: np.ndarray
     """It is NaN throughout, unless the model has budgets."""
+    cut: np.ndarray
+    """This marks the texts of which only the beginning was read."""
 
 
 class Engine:
@@ -64,18 +66,17 @@ class Engine:
 
     def score(self, texts: list[str]) -> tuple[Scores, int]:
         """Also gives the number of texts that were cut."""
-        shapes = [(len(texts), len(self.task.labels)), *[(len(texts),)] * 4]
-        scores = Scores(*(np.full(shape, np.nan, dtype=np.float32) for shape in shapes))
+        probabilities = np.full((len(texts), len(self.task.labels)), np.nan, dtype=np.float32)
+        aleatoric, epistemic, novelty, budget = np.full((4, len(texts)), np.nan, dtype=np.float32)
+        scores = Scores(probabilities, aleatoric, epistemic, novelty, budget, cut=np.zeros(len(texts), bool))
 
         filled = [row for row, text in enumerate(texts) if text]
-        cut = 0
         for start in range(0, len(filled), CHUNK_ROWS):
             rows = filled[start : start + CHUNK_ROWS]
-            tokens, more = tokenize(self.tokenizer, [texts[row] for row in rows])
-            cut += more
+            tokens, scores.cut[rows] = tokenize(self.tokenizer, [texts[row] for row in rows])
             for name, values in self._run(tokens).items():
                 getattr(scores, name)[rows] = values
-        return scores, cut
+        return scores, int(scores.cut.sum())
 
     def _run(self, tokens: list[list[int]]) -> Outputs:
         def run(stage: str, rows: np.ndarray) -> Outputs:

@@ -20,9 +20,24 @@ from stillroom.inference.classifier import Engine
 from stillroom.inference.policy import GRAPH
 from stillroom.inference.settings import EvaluateSettings
 from stillroom.inference.streaming import OpenTable
-from stillroom.inference.verdict import naming, percent
+from stillroom.inference.verdict import naming, percent, promise
+from stillroom.inference.weakness import Weakness, weakest_label
+from stillroom.trust.certificate import Certificate
 
 MOST_GROUPS = 1000
+MOST_MISTAKES_KEPT = 5000  # Only so many texts are held as examples, however long the table is.
+EXAMPLE_CHARACTERS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outlook:
+    """The first screen of the report."""
+
+    good: bool
+    usable: str
+    reasons: list[str]
+    errors: list[str]
+    advice: list[str]
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,8 @@ class Evaluation:
     figures: Figures
     scored: Scored
     verdict: list[str]
+    outlook: Outlook
+    weakness: Weakness | None
 
 
 def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) -> Evaluation:
@@ -67,7 +84,13 @@ def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) ->
         if not len(strange := strange[np.isfinite(strange)]):
             raise StillroomError(f"{unfamiliar.name} has only empty texts. Give --unfamiliar a table with some.")
         figures["novelty_auroc"], figures["intervals"]["novelty_auroc"] = auroc(rows.novelty, strange)
-    return Evaluation(Path(opened.name).name, figures, scored, _verdict(figures, engine.policy.certificate.max_error))
+
+    certificate = engine.policy.certificate
+    errors, caveats = _findings(figures, certificate)
+    verdict = _verdict(figures, [*errors, *caveats])
+    outlook = _outlook(figures, certificate, errors, [sentence for sentence in verdict if sentence not in errors])
+    weakness = weakest_label(scored, answered, rows.mistakes.tolist(), labels.values)
+    return Evaluation(Path(opened.name).name, figures, scored, verdict, outlook, weakness)
 
 
 @dataclass(frozen=True)
@@ -79,9 +102,11 @@ class _Measured:
     groups: np.ndarray
     seen: np.ndarray
     """This marks the rows that trained or tuned the model."""
+    mistakes: np.ndarray
+    """The text of each row that the model gets wrong, or None."""
 
     def __getitem__(self, rows: np.ndarray) -> "_Measured":
-        return _Measured(self.scored[rows], self.novelty[rows], self.groups[rows], self.seen[rows])
+        return _Measured(self.scored[rows], self.novelty[rows], self.groups[rows], self.seen[rows], self.mistakes[rows])
 
 
 def _measure(
@@ -89,15 +114,22 @@ def _measure(
 ) -> _Measured:
     parts = []
     read = 0
+    room = MOST_MISTAKES_KEPT
     for chunk, scores in opened.scored(engine):
         truth = _truth(chunk, column, engine.task.labels, opened.name, read)
         read += len(chunk)
         usable = (truth != NO_LABEL) & np.isfinite(scores.novelty)
         chunk = chunk.filter(usable)
-        seen = record.seen(joined_texts(chunk, opened.text_columns)) if record else np.zeros(len(chunk), bool)
+        texts = joined_texts(chunk, opened.text_columns)
+        seen = record.seen(texts) if record else np.zeros(len(chunk), bool)
         scored = engine.task.scored(scores.probabilities[usable], truth[usable])
-        parts.append((scores.novelty[usable], groups.number(chunk, by), seen, *vars(scored).values()))
-    novelty, numbers, seen, *columns = map(np.concatenate, zip(*parts, strict=True))
+
+        mistakes = np.full(len(chunk), None)
+        for row in np.flatnonzero(scored.wrong)[:room]:
+            mistakes[row] = texts[row][:EXAMPLE_CHARACTERS]
+            room -= 1
+        parts.append((scores.novelty[usable], groups.number(chunk, by), seen, mistakes, *vars(scored).values()))
+    novelty, numbers, seen, mistakes, *columns = map(np.concatenate, zip(*parts, strict=True))
 
     if not len(novelty):
         raise StillroomError(
@@ -105,7 +137,7 @@ def _measure(
         )
     if read > len(novelty):
         notice(f"Left out {counted(read - len(novelty), 'row')} with no label or no text.")
-    return _Measured(Scored(*columns), novelty, numbers, seen)
+    return _Measured(Scored(*columns), novelty, numbers, seen, mistakes)
 
 
 class _Groups:
@@ -141,8 +173,31 @@ def _open_unfamiliar(settings: EvaluateSettings, engine: Engine) -> OpenTable | 
         return OpenTable.open(settings.unfamiliar, replace(settings, label_column=None), engine)
 
 
-def _verdict(figures: Figures, max_error: float) -> list[str]:
-    sentences = _findings(figures, max_error)
+def _over_limit(figures: Figures, max_error: float | None) -> bool:
+    return bool(max_error and figures["accepted_error"] and figures["intervals"]["accepted_error"][0] > max_error)
+
+
+def _outlook(figures: Figures, certificate: Certificate, errors: list[str], caveats: list[str]) -> Outlook:
+    certify = "Give such rows to `stillroom certify RUN TABLE`, which sets a threshold for them and tests it."
+    good = False
+    if not figures.get("seen", {}).get("left_out", True):
+        usable = "These rows cannot tell."
+        advice = ["Evaluate it on rows that it has not seen."]
+    elif figures["accepted_error"] is None or _over_limit(figures, certificate.max_error):
+        usable = "Not on rows like these."
+        advice = ["Label a random sample of rows like these.", f"{certify} If that fails, distil again with them."]
+    elif certificate.certified and certificate.against == "labels":
+        good = True
+        usable = "Yes, for the rows that it answers."
+        advice = ["Go on using it, and have somebody decide the rows that it sets aside."]
+    else:
+        usable = "Not yet: it has no certificate against true labels."
+        advice = ["Get one from a random sample of labelled rows.", certify]
+    reasons = [*caveats, f"Its certificate, which is from other rows, says: {promise(certificate)}"]
+    return Outlook(good=good, usable=usable, reasons=reasons, errors=errors, advice=advice)
+
+
+def _verdict(figures: Figures, sentences: list[str]) -> list[str]:
     if (seen := figures.get("seen")) is None:
         return sentences
     rows = counted(seen["rows"], "row")
@@ -154,16 +209,21 @@ def _verdict(figures: Figures, max_error: float) -> list[str]:
     ]
 
 
-def _findings(figures: Figures, max_error: float) -> list[str]:
+def _findings(figures: Figures, certificate: Certificate) -> tuple[list[str], list[str]]:
+    """Give the sentences on how often the model is wrong, and those on where it should not be relied on."""
     error = figures["accepted_error"]
     overview = f"Answered or not, it gets {figures['accuracy']:.1%} of the {counted(figures['rows'], 'row')} right."
     if error is None:
-        return ["It sets every one of these rows aside.", overview]
+        return ["It sets every one of these rows aside.", overview], []
 
-    sentences = [f"It answers {figures['coverage']:.0%} of these rows, and {error:.1%} of those are wrong.", overview]
-    if figures["intervals"]["accepted_error"][0] > max_error:
-        sentences.append(f"That error is clearly above the model's limit of {percent(max_error)}.")
-    sentences += naming("Do not rely on it for", weak_spots(figures["per_class"], max_error))
+    tolerated = certificate.goal.tolerated_error
+    caveats = []
+    if _over_limit(figures, certificate.max_error):
+        caveats.append(f"Its error here is clearly above the model's limit of {percent(tolerated)}.")
+    caveats += naming("Do not rely on it for", weak_spots(figures["per_class"], tolerated))
     if by := figures.get("by"):
-        sentences += naming(f"Do not rely on it where {by['column']} is", weak_spots(by["groups"], max_error))
-    return sentences
+        caveats += naming(f"Do not rely on it where {by['column']} is", weak_spots(by["groups"], tolerated))
+    return [
+        f"It answers {figures['coverage']:.0%} of these rows, and {error:.1%} of those are wrong.",
+        overview,
+    ], caveats

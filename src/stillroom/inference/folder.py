@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError, writing
+from stillroom.core.files import atomic_file
 from stillroom.core.hashing import file_digest
 from stillroom.core.labels import LabelSet
 from stillroom.data.task import TaskKind
@@ -91,7 +92,8 @@ class Manifest:
             "candidate_threshold": whole.candidate_threshold,
             "sha256": checksums,
         }
-        (folder / MANIFEST).write_text(json.dumps(fields, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        with atomic_file(folder / MANIFEST) as draft:
+            draft.write_text(json.dumps(fields, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

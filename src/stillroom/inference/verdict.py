@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from stillroom.core.progress import counted
-from stillroom.trust.certificate import Certificate
+from stillroom.trust.certificate import Against, Certificate
+from stillroom.trust.goal import Requirement
 
 
 def percent(share: float) -> str:
@@ -12,22 +13,39 @@ def percent(share: float) -> str:
 
 def promise(certificate: Certificate) -> str:
     """Give the headline."""
-    answers = f"answers {certificate.answered / certificate.rows:.0%} of your rows"
-    limit = percent(certificate.max_error)
-    fault = "wrong" if certificate.against == "labels" else "differing from the teacher's answer"
+    answers = f"answers {certificate.coverage:.0%} of your rows"
     if certificate.certified:
-        return f"It {answers}, with at most {limit} of those {fault}, and sets the rest aside."
+        error = ""
+        if certificate.max_error is not None:
+            error = f" with at most {percent(certificate.max_error)} of those {fault(certificate.against)},"
+        others = [stated(claim, certificate.against) for claim in certificate.claims if claim.label is not None]
+        headline = f"It {answers},{error} and sets the rest aside."
+        return " ".join([headline, *(f"{clause[0].upper()}{clause[1:]}." for clause in others)])
+
     if not certificate.representative:
         rows = "labelled rows" if certificate.against == "labels" else "rows with votes"
         return (
             f"Uncertified: the {rows} are clearly unlike the others, so they are no random sample, and nothing is"
             " promised about the table."
         )
-    return (
-        f"Uncertified: it {answers} and sets the rest aside, but {counted(certificate.rows, 'held-out row')} cannot"
-        f" show that at most {limit} of its answers are {fault} ({certificate.errors:,} of {certificate.answered:,}"
-        " were)."
-    )
+    claims = ", and that ".join(stated(claim, certificate.against) for claim in certificate.claims)
+    return f"Uncertified: it {answers} and sets the rest aside, but the held-out rows do not show that {claims}."
+
+
+def stated(requirement: Requirement, against: Against) -> str:
+    """Give a requirement as a clause."""
+    if requirement.label is None:
+        return f"at most {percent(requirement.limit)} of its answers are {fault(against)}"
+    least = f"at least {percent(1 - requirement.limit)}"
+    label = f'"{requirement.label}"'
+    if requirement.measure == "precision":
+        return f"{least} of its {label} answers {'are right' if against == 'labels' else 'agree with the teacher'}"
+    rows = f"the rows that truly are {label}" if against == "labels" else f"the rows that the teacher calls {label}"
+    return f"{least} of {rows} get that label or are set aside"
+
+
+def fault(against: Against) -> str:
+    return "wrong" if against == "labels" else "differing from the teacher's answer"
 
 
 def conditions(certificate: Certificate, from_votes: bool, clustered: bool) -> str:
@@ -38,7 +56,7 @@ def conditions(certificate: Certificate, from_votes: bool, clustered: bool) -> s
         sample += " They stand together in the table, so they are a random sample only if its order is random."
 
     if certificate.against == "labels":
-        return f"That {holds}, if the labelled rows {sample}"
+        return f"{'That' if len(certificate.claims) == 1 else 'All of that'} {holds}, if the labelled rows {sample}"
     if from_votes:
         return f"That is agreement with the most voted label. It {holds}, if the rows with votes {sample}"
     return (
@@ -48,9 +66,14 @@ def conditions(certificate: Certificate, from_votes: bool, clustered: bool) -> s
 
 
 def refusals(certificate: Certificate) -> list[str]:
-    """Give a sentence on the audit rows that the teacher did not answer, if there are any."""
+    """Give a sentence on the audit rows that the teacher or the labeller did not answer, if there are any."""
     if not certificate.refused:
         return []
+    if certificate.against == "labels":
+        return [
+            f"The labeller skipped, or could not tell, {counted(certificate.refused, 'row')}. Each of those that the"
+            " model answers counts as wrong."
+        ]
     return [
         f"The teacher gave no answer for {certificate.refused:,} of the {counted(certificate.rows, 'held-out row')}."
         " Each of those that the student answers counts against the certificate, and the other figures leave them out."

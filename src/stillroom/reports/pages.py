@@ -17,15 +17,20 @@ from stillroom.reports.rendering import render
 Values = Mapping[str, Any]
 
 
-def distillation_page(model: Values, metrics: Values, scored: Mapping[str, Scored], **context: Any) -> str:
+def distillation_details(model: Values, metrics: Values, scored: Mapping[str, Scored], **context: Any) -> str:
+    """Give the part of a run's report that tells how the model was made. A later look leaves it as it is."""
     truth = "True label" if metrics["certificate"]["against"] == "labels" else "Teacher's answer"
     plots = _plots(scored, metrics["student"], model["labels"].values, metrics["certificate"]["max_error"], truth)
     scatter = context["disagreement"] and epistemic_plot(*context["disagreement"])
     curves = budget_plots(metrics["budgets"], metrics["control"]["accuracy"]) if len(metrics["budgets"]) > 1 else None
-    return render("distillation.html", model=model, plots=plots, scatter=scatter, curves=curves, **metrics, **context)
+    return render(
+        "distillation.html", **{**context, **metrics}, model=model, plots=plots, scatter=scatter, curves=curves
+    )
 
 
-def evaluation_page(figures: Values, scored: Scored, labels: Sequence[str], max_error: float, **context: Any) -> str:
+def evaluation_page(
+    figures: Values, scored: Scored, labels: Sequence[str], max_error: float | None, **context: Any
+) -> str:
     plots = _plots({"student": scored}, figures, labels, max_error, "True label")
     return render("evaluation.html", figures=figures, plots=plots, **context)
 
@@ -35,7 +40,7 @@ def model_card(model: Values, metrics: Values) -> str:
 
 
 def _plots(
-    scored: Mapping[str, Scored], student: Values, labels: Sequence[str], max_error: float, truth: str
+    scored: Mapping[str, Scored], student: Values, labels: Sequence[str], max_error: float | None, truth: str
 ) -> Values:
     return {
         "risk": risk_plot(scored, max_error, student["coverage"], student["accepted_error"]),

@@ -18,6 +18,7 @@ COLOURS = {"student": "#0b6e99", "control": "#8a8f98", "teacher": "#d9730d"}
 MOST_CLASSES_DRAWN = 15
 MOST_STEPS_DRAWN = 300
 MOST_POINTS = 1000
+LEAST_ERROR_DRAWN = 0.05
 FEWEST_NATS = 1e-4
 
 
@@ -36,18 +37,21 @@ def reliability_plot(systems: Mapping[str, Scored]) -> str:
     return _image(axes)
 
 
-def risk_plot(systems: Mapping[str, Scored], max_error: float, coverage: float, error: float | None) -> str:
+def risk_plot(systems: Mapping[str, Scored], max_error: float | None, coverage: float, error: float | None) -> str:
     axes = _axes("Rows answered, surest first", "Share of those wrong")
-    highest = max(max_error, error or 0)
+    highest = max(max_error or LEAST_ERROR_DRAWN, error or 0)
     for name, scored in systems.items():
         risk = risk_curve(scored)
         shares = np.arange(1, len(scored) + 1) / len(scored)
         drawn = np.unique(np.linspace(0, len(risk) - 1, 400).astype(int))
         axes.plot(shares[drawn], risk[drawn], color=COLOURS[name], label=name, zorder=3 if name == "student" else 2)
         highest = max(highest, risk[len(risk) // 5 :].max())
-    axes.axhline(max_error, color="black", linewidth=0.8, linestyle=":", label="limit")
+    if max_error is not None:
+        axes.axhline(max_error, color="black", linewidth=0.8, linestyle=":", label="limit")
     if error is not None:
-        axes.plot(coverage, error, "D", color=COLOURS["student"], markeredgecolor="white", label="as shipped", zorder=4)
+        axes.plot(
+            coverage, error, "D", color=COLOURS["student"], markeredgecolor="white", label="its threshold", zorder=4
+        )
     axes.set(xlim=(0, 1.02), ylim=(-0.03 * highest, 1.3 * highest))
     axes.legend(frameon=False, loc="upper left", ncols=2)
     return _image(axes)

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from stillroom.core.tables.json_lines import mended
 from stillroom.inference.classifier import Engine
-from stillroom.inference.settings import ServeSettings
+from stillroom.inference.settings import KEY_VARIABLE, ServeSettings
 from stillroom.inference.verdict import promise
 from stillroom.reports.rendering import render
 from stillroom.serving.batcher import Batcher
@@ -37,8 +37,14 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
     batcher = Batcher(engine, metrics)
     columns = engine.manifest.text_columns
     verdict = promise(engine.policy.certificate)
+    locked: dict[str, Any] = {"security": [{"key": []}]} if settings.api_key else {}
     page = render(
-        "playground.html", model=engine.manifest, policy=engine.policy, verdict=[verdict], locked=bool(settings.api_key)
+        "playground.html",
+        model=engine.manifest,
+        policy=engine.policy,
+        verdict=[verdict],
+        locked=bool(locked),
+        key_variable=KEY_VARIABLE,
     )
     metrics.waiting.set_function(lambda: queue.waiting)
 
@@ -46,12 +52,11 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
         title="stillroom",
         description=verdict,
         version=version("stillroom"),
+        docs_url=None,  # FastAPI's own page loads its scripts from the internet.
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
     )
     app.add_middleware(Gate, settings=settings, queue=queue, metrics=metrics)
     refusals: Any = {status: {"model": Refusal, "description": cause} for status, cause in REFUSALS.items()}
-    locked: dict[str, Any] = {"security": [{"key": []}]} if settings.api_key else {}
 
     @app.post(CLASSIFY, response_model=Answers, responses=refusals, openapi_extra=locked)
     async def classify(question: Question, request: Request) -> Response:
@@ -74,6 +79,10 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
     @app.get("/", include_in_schema=False)
     async def playground() -> HTMLResponse:
         return HTMLResponse(page)
+
+    @app.get("/docs", include_in_schema=False)
+    async def documentation(request: Request) -> HTMLResponse:
+        return HTMLResponse(render("api.html", api=app.openapi(), url=str(request.base_url), locked=bool(locked)))
 
     # FastAPI's own answers quote the input, which may be huge, or hold half an emoji and so not be UTF-8.
     @app.exception_handler(RequestValidationError)

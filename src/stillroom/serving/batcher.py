@@ -76,6 +76,9 @@ class Batcher:
         scores, cut = self._engine.score([text for job in batch for text in job.texts])
         frames = {wanted: self._engine.columns(scores, wanted) for wanted in {job.probabilities for job in batch}}
         lines = {wanted: frame.write_ndjson().split("\n") for wanted, frame in frames.items()}
+        for row in scores.cut.nonzero()[0]:
+            for each in lines.values():
+                each[row] = each[row].removesuffix("}") + ',"truncated":true}'
         self._metrics.answered(next(iter(frames.values())), cut)
 
         answered = []

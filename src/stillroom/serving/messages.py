@@ -21,7 +21,7 @@ class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Broke within a week."]}]})
 
     # Left to itself, pydantic describes every fault, and takes seconds over a body that is all faults.
-    texts: Annotated[list[str | None], Field(fail_fast=True)] | None = None
+    texts: Annotated[list[str | None], Field(fail_fast=True)] | None = Field(None, description="The texts to classify.")
     rows: Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None = Field(
         None, description="With the model's text columns."
     )
@@ -48,14 +48,15 @@ class Answer(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    prediction: str | None
-    confidence: float | None
+    prediction: str | None = Field(description="The likeliest label. Rely on it only where abstain is false.")
+    confidence: float | None = Field(description="The probability that the prediction is right.")
     aleatoric: float | None = Field(description="Doubt that lies in the text, in nats.")
     epistemic: float | None = Field(description="The teacher's disagreement, in nats. Null if the model learned none.")
     novelty: float | None = Field(description="The share of familiar rows that are less unusual than this one.")
     candidates: list[str] | None = Field(description="The labels that cannot be ruled out, likeliest first.")
-    abstain: bool
-    reason: Literal["unsure", "unfamiliar", "empty"] | None
+    abstain: bool = Field(description="Whether the text is set aside, for a person or a larger model.")
+    reason: Literal["unsure", "unfamiliar", "empty"] | None = Field(description="Why: unsure, unfamiliar or empty.")
+    truncated: bool = Field(False, description="It is present, and true, only if just the text's beginning was read.")
 
 
 class Answers(BaseModel):

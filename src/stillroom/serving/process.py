@@ -1,20 +1,16 @@
-"""The socket and the signals."""
+"""`serve`: where the server may listen, and its process."""
 
-import signal
 import socket
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
-import uvicorn
-
 from stillroom.core.errors import StillroomError
-from stillroom.core.progress import notice, warn
+from stillroom.core.progress import warn
 from stillroom.inference.classifier import Engine
 from stillroom.inference.settings import KEY_VARIABLE, ServeSettings
 from stillroom.serving.app import application
-
-BACKLOG = 2048
+from stillroom.serving.sockets import listening, run_until_stopped
 
 
 def serve(folder: Path, settings: ServeSettings) -> None:
@@ -22,25 +18,9 @@ def serve(folder: Path, settings: ServeSettings) -> None:
     family, address = permitted_address(settings)
     engine = Engine(folder, settings.budget)
     engine.score(["The first pass is slow."])
-    server = uvicorn.Server(uvicorn.Config(application(engine, settings), log_level="warning", backlog=BACKLOG))
-
-    try:
-        listener = socket.create_server(address, family=family, backlog=BACKLOG)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise StillroomError(
-            f"Cannot listen on {settings.host}, port {settings.port}: {cause}. Give another --port or --host."
-        ) from error
-
-    # uvicorn takes these over while it runs, and afterwards raises what it caught again, which would kill the process.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
-    with listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio does that only to its own sockets.
-        host, port = listener.getsockname()[:2]
-        notice(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}")
-        server.run([listener])
-    notice("Stopped.")
+    app = application(engine, settings)
+    with listening(family, address, "Give another --port or --host.") as listener:
+        run_until_stopped(app, listener, "Serving at {url}")
 
 
 def permitted_address(settings: ServeSettings) -> tuple[socket.AddressFamily, Any]:

@@ -39,15 +39,16 @@ def find_label_errors(
     training = supervision.roles.training
     if not independent:
         training = training[rows.labelled[training]]
-    if rows.labelled[training].any() and len(training) > 1:
+    if rows.sampled[training].any() and len(training) > 1:
         notice("Looking for labels that may be wrong.")
         targets = supervision.targets(training)
         logits = cross_validated_predictions(embed(rows.texts_at(training)), targets)
         which = np.r_[which, training]
         probabilities = np.vstack([probabilities, task.probabilities(logits, fit_temperature(logits, targets.mean))])
 
-    probabilities = probabilities[rows.labelled[which]]
-    which = which[rows.labelled[which]]
+    # Picked rows were picked for being hard, so a model's doubt says nothing of their labels.
+    probabilities = probabilities[rows.sampled[which]]
+    which = which[rows.sampled[which]]
     if independent and (taught := supervision.taught(which)).any():
         probabilities[taught] = (probabilities[taught] + supervision.opinions(which[taught]).mean()) / 2
 

@@ -56,8 +56,9 @@ def _compare_with_labels(
         fault = "is weaker than your labels: it is right on"
     details = f", and {lopsided}" if lopsided else ""
     return Objection(
-        f"The teacher {name} {fault} {(said == truth).mean():.0%} of {len(truth)} labelled rows{details}. The labels"
-        f" alone give {(rival == truth).mean():.0%}, so the student learns from them alone. {REMEDY}",
+        f"The teacher {name} {fault} {(said == truth).mean():.0%} of {len(truth)} labelled rows{details}. A simple"
+        f" model of the labels alone is right on {(rival == truth).mean():.0%} of the same rows, so the student learns"
+        f" from the labels alone. {REMEDY}",
         dismissed=True,
     )
 

@@ -106,7 +106,7 @@ class PromptTeacher:
         """Give the development rows and the held-out texts to ask about.
 
         Labelled rows go first, to judge the teacher by. The rest follow in their seeded order whether or not they have
-        labels, so filling in the sheet changes nothing that the teacher is asked.
+        labels, so filling in the sheet changes little of what the teacher is asked.
         """
         judged = self._judged(development)
         audited = held_out.texts[: max(self.max_rows // AUDIT_DIVISOR, self.max_rows - len(development))]
@@ -114,7 +114,7 @@ class PromptTeacher:
         return np.sort(np.r_[judged, rest]), audited
 
     def _judged(self, development: Rows) -> np.ndarray:
-        return np.flatnonzero(development.labelled)[: min(PILOT_LABELS, self.max_rows // 2)]
+        return np.flatnonzero(development.sampled)[: min(PILOT_LABELS, self.max_rows // 2)]
 
     def _pilot(self, development: Rows, held_out: Rows) -> Objection | None:
         judged = self._judged(development)
@@ -135,7 +135,7 @@ class PromptTeacher:
 
     def _rival(self, development: Rows) -> np.ndarray:
         """Give what the labels alone make of each labelled row. The pilot's labelled rows are the first of these."""
-        labelled = np.flatnonzero(development.labelled)[:RIVAL_LABELS]
+        labelled = np.flatnonzero(development.sampled)[:RIVAL_LABELS]
         if len(labelled) < FEWEST_JUDGED:
             return np.full(len(labelled), NO_LABEL)
         targets = Supervision.of_labels(development).targets(labelled)
@@ -177,7 +177,7 @@ class PromptTeacher:
         members = opinions.weights.shape[1]
         weights = np.full(members, 1 / members)
         offsets = balancing_offsets(opinions) if self.balance else np.zeros(1)
-        if (known := rows.labelled & opinions.answered).any():
+        if (known := rows.sampled & opinions.answered).any():
             truth = rows.truth[known]
             weights = member_weights(opinions[known].adjusted(np.ones(1), offsets), truth)
             offsets = offsets + label_offsets(opinions[known].adjusted(weights, offsets), truth)

@@ -3,17 +3,15 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from stillroom.trust.goal import Goal, Requirement
+
 Against = Literal["labels", "teacher"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Claim:
-    """The mean loss of the rows that a measure counts is at most `limit`. The error counts the answered rows."""
+class Claim(Requirement):
+    """A requirement, with what the audit rows showed of it."""
 
-    measure: Literal["error"]
-    label: str | None = None
-    """It is None for a claim about all the labels together."""
-    limit: float
     rows: int
     """The number of audit rows that the measure counted."""
     loss: float
@@ -32,21 +30,30 @@ class Certificate:
     """The number of audit rows. Each is a distinct text."""
     answered: int
     refused: int = 0
-    """The number of audit rows that the teacher gave no answer for. Each that the policy answers counts as wrong."""
+    """The number of audit rows that the teacher or the labeller gave no answer for. Any answer to one is wrong."""
     representative: bool = True
     """It is false when the rows with labels or votes are clearly unlike the table's others."""
 
     @property
-    def max_error(self) -> float:
-        return self._error.limit
+    def goal(self) -> Goal:
+        asked = (Requirement(measure=claim.measure, label=claim.label, limit=claim.limit) for claim in self.claims)
+        return Goal(tuple(asked), self.confidence)
 
     @property
-    def errors(self) -> int:
-        return round(self._error.loss)
+    def coverage(self) -> float:
+        return self.answered / self.rows
 
     @property
-    def _error(self) -> Claim:
-        return next(claim for claim in self.claims if claim.measure == "error")
+    def max_error(self) -> float | None:
+        return self._error.limit if self._error else None
+
+    @property
+    def errors(self) -> int | None:
+        return round(self._error.loss) if self._error else None
+
+    @property
+    def _error(self) -> Claim | None:
+        return next((claim for claim in self.claims if claim.measure == "error"), None)
 
     def summary(self) -> dict[str, Any]:
         """Give the fields for JSON, with the claim about the error also under the keys that programs rely on."""

@@ -3,18 +3,22 @@
 Scanning thresholds for one that passes would be invalid. Tuning rows fix a sequence of rules, from strict to lenient.
 Audit rows test them in that order, each by an exact binomial test, and the first failure ends the sequence. Whatever
 the sequence, a rule whose true error exceeds the limit is then passed with a probability of at most the test's risk.
+
+A rule passes only if it passes the test of every requirement. It is false if any one of them is, and that one's test
+then fails it. So several requirements hold together without dividing the risk (an intersection-union test).
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from stillroom.core.hashing import fingerprint
 from stillroom.trust.bounds import allowed_errors
 from stillroom.trust.certificate import Against, Certificate, Claim
-from stillroom.trust.estimate import Estimate
+from stillroom.trust.estimate import Plan
 from stillroom.trust.evidence import Evidence
+from stillroom.trust.goal import Goal, Requirement
 from stillroom.trust.ledger import Ledger, Look
 from stillroom.trust.rule import Rule
 
@@ -25,6 +29,8 @@ class Candidate:
 
     tuning: Evidence
     audit: Evidence
+    floor: float = 0.0
+    """Nobody was asked about the audit rows with a lower confidence than this, so no rule may answer those."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,69 +58,89 @@ class Certification:
     look: int
     """The place of this look in the labelling loop, from 1."""
     ledger: Ledger
+    could_pass: bool
+    """It is false if the rows were too few to pass even without an error. Such a look takes no chance."""
 
 
-def certify(
-    candidates: Mapping[str, Candidate], sampling: Sampling, ledger: Ledger, max_error: float, confidence: float
-) -> Certification:
+def certify(candidates: Mapping[str, Candidate], sampling: Sampling, ledger: Ledger, goal: Goal) -> Certification:
     """Make one look at the audit rows, on which every candidate has been run.
 
     The candidates divide the look's risk between them. By Bonferroni's bound their certificates then hold together,
     so a user may choose among them afterwards.
     """
     rows = len(next(iter(candidates.values())).audit)
-    test = _digest(candidates, sampling, max_error, confidence)
-    look = Look(against=sampling.against, risk=ledger.risk(sampling.against, confidence, test), rows=rows, test=test)
+    test = _digest(candidates, sampling, goal)
+    whole_risk = ledger.risk(sampling.against, goal.confidence, test)
+    look = Look(against=sampling.against, risk=whole_risk, rows=rows, test=test)
     risk = look.risk / len(candidates)
 
     rules = {}
     certificates = {}
     for name, candidate in candidates.items():
-        passed = most_lenient_passing(candidate, max_error, risk, sampling.presumed_errors())
-        rules[name] = passed or _guess(candidate, max_error, 1 - confidence)
-        answered, errors = candidate.audit.tally(rules[name])
+        passed = most_lenient_passing(candidate, goal.requirements, risk, sampling.presumed_errors())
+        rules[name] = rule = passed or _guess(candidate, goal)
         certificates[name] = Certificate(
             certified=passed is not None,
             against=sampling.against,
-            confidence=confidence,
-            claims=(Claim(measure="error", limit=max_error, rows=answered, loss=errors),),
+            confidence=goal.confidence,
+            claims=tuple(_claim(candidate.audit, rule, requirement) for requirement in goal.requirements),
             rows=rows,
-            answered=answered,
+            answered=int(candidate.audit.answered(rule).sum()),
             refused=sampling.refused,
             representative=sampling.representative,
         )
 
-    # An audit that is too small to pass even without an error takes no chance, so it spends nothing.
-    could_pass = allowed_errors(rows, max_error, risk) >= 0
+    could_pass = any(_could_pass(candidate, goal, risk) for candidate in candidates.values())
     return Certification(
         rules=rules,
         certificates=certificates,
         risk=risk,
         look=ledger.number(sampling.against, test),
         ledger=ledger.recorded(look) if could_pass else ledger,
+        could_pass=could_pass,
     )
 
 
-def most_lenient_passing(candidate: Candidate, max_error: float, risk: float, presumed_errors: int = 0) -> Rule | None:
-    """Test the fixed sequence. Each of the `presumed_errors` is one more row that every rule answers wrongly."""
-    rules = Estimate.of(candidate.tuning).sequence(len(candidate.audit), max_error, risk)
-    answered, errors = np.array([candidate.audit.tally(rule) for rule in rules]).T + presumed_errors
+def most_lenient_passing(
+    candidate: Candidate, requirements: Sequence[Requirement], risk: float, presumed_errors: int = 0
+) -> Rule | None:
+    """Test the fixed sequence. Each of the `presumed_errors` is one more row that counts against every requirement."""
+    rules = Plan.of(candidate.tuning, requirements, candidate.floor).sequence(len(candidate.audit), risk)
+    failures = np.zeros(len(rules), bool)
+    for requirement in requirements:
+        counted, errors = np.array([candidate.audit.tally(rule, requirement) for rule in rules]).T + presumed_errors
+        failures |= errors > allowed_errors(counted, requirement.limit, risk)
 
     passed = None
-    for rule, fails in zip(rules, errors > allowed_errors(answered, max_error, risk), strict=True):
+    for rule, fails in zip(rules, failures, strict=True):
         if fails:
             break
         passed = rule
     return passed
 
 
-def _guess(candidate: Candidate, max_error: float, whole_risk: float) -> Rule:
+def _claim(audit: Evidence, rule: Rule, requirement: Requirement) -> Claim:
+    rows, loss = audit.tally(rule, requirement)
+    return Claim(**asdict(requirement), rows=rows, loss=loss)
+
+
+def _could_pass(candidate: Candidate, goal: Goal, risk: float) -> bool:
+    """Say whether any labels of these rows would have passed. That does not depend on the labels that they have."""
+    for requirement in goal.requirements:
+        counted = candidate.audit.tally(Rule(candidate.floor), requirement)[0]
+        rows = len(candidate.audit) if requirement.measure == "recall" else counted
+        if allowed_errors(rows, requirement.limit, risk) < 0:
+            return False
+    return True
+
+
+def _guess(candidate: Candidate, goal: Goal) -> Rule:
     """Give a rule of which nothing is promised. A model that only just missed keeps the rule that it nearly earned."""
-    nearly = most_lenient_passing(candidate, max_error, whole_risk)
-    return nearly or Estimate.of(candidate.tuning + candidate.audit).best_guess(max_error)
+    nearly = most_lenient_passing(candidate, goal.requirements, 1 - goal.confidence)
+    return nearly or Plan.of(candidate.tuning + candidate.audit, goal.requirements, candidate.floor).best_guess()
 
 
-def _digest(candidates: Mapping[str, Candidate], sampling: Sampling, max_error: float, confidence: float) -> str:
+def _digest(candidates: Mapping[str, Candidate], sampling: Sampling, goal: Goal) -> str:
     evidence = [part for candidate in candidates.values() for part in (candidate.tuning, candidate.audit)]
-    arrays = [array for part in evidence for array in vars(part).values()]
-    return fingerprint(sampling, max_error, confidence, *arrays)
+    floors = [candidate.floor for candidate in candidates.values()]
+    return fingerprint(sampling, goal, floors, *(array for part in evidence for array in part.arrays()))

@@ -1,5 +1,6 @@
 """The rules worth testing, and what some rows suggest about each. An estimate plans a test, and proves nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.stats import betabinom, binom
 
 from stillroom.trust.bounds import allowed_errors
 from stillroom.trust.evidence import Evidence
+from stillroom.trust.goal import Requirement
 from stillroom.trust.rule import Rule
 
 COVERAGE_STEPS = 40
@@ -19,51 +21,73 @@ AUDIT_SIZES = np.geomspace(20, 5000, 50).astype(int)
 
 @dataclass(frozen=True)
 class Estimate:
-    rules: list[Rule]
-    """They run from strict to lenient. Each array below has an entry for each of them."""
-    coverage: np.ndarray
+    """How each of some rules will fare under one requirement. Each array has an entry for each rule."""
+
+    limit: float
+    share: np.ndarray
+    """The share of all rows that the requirement counts."""
     errors: np.ndarray
-    answered: np.ndarray
+    counted: np.ndarray
 
     @classmethod
-    def of(cls, rows: Evidence) -> "Estimate":
-        levels = np.quantile(rows.confidence.astype(float), 1 - np.arange(1, COVERAGE_STEPS) / COVERAGE_STEPS)
-        rules = [Rule(float(level)) for level in np.unique(np.r_[levels, 0.0])[::-1]]
-
-        answers = np.array([rule.answers(rows.confidence, rows.novelty) for rule in rules])
-        expected = (answers @ (1.0 - rows.confidence) / answers.sum(1).clip(min=1)).clip(*PRIOR_ERROR_RANGE)
-        answered, errors = np.array([rows.tally(rule) for rule in rules]).T
-        return cls(rules, answers.mean(1), errors + PRIOR_ROWS * expected, answered + PRIOR_ROWS)
+    def of(cls, rows: Evidence, rules: Sequence[Rule], requirement: Requirement) -> "Estimate":
+        expected_rows, expected_errors = np.array([rows.expected(rule, requirement) for rule in rules]).sum(2).T
+        prior = (expected_errors / expected_rows.clip(min=1)).clip(*PRIOR_ERROR_RANGE)
+        counted, errors = np.array([rows.tally(rule, requirement) for rule in rules]).T
+        share = (expected_rows / len(rows)).clip(max=1)
+        return cls(requirement.limit, share, errors + PRIOR_ROWS * prior, counted + PRIOR_ROWS)
 
     @property
     def error_rate(self) -> np.ndarray:
-        return self.errors / self.answered
+        return self.errors / self.counted
 
-    def power(self, rows: int, max_error: float, risk: float) -> np.ndarray:
+    def power(self, rows: int, risk: float) -> np.ndarray:
         """Give the chance that each rule passes on `rows` audit rows."""
         # A rule may answer fewer rows than expected, which matters most where it has only just enough.
-        counts = binom.ppf(COVERAGE_QUANTILES[:, None], rows, self.coverage).astype(int)
-        allowed = allowed_errors(counts, max_error, risk)
+        counts = binom.ppf(COVERAGE_QUANTILES[:, None], rows, self.share).astype(int)
+        allowed = allowed_errors(counts, self.limit, risk)
         errors = np.arange(allowed.max() + 1)[:, None, None]  # SciPy's own `cdf` would loop over the rules in Python.
-        chances = betabinom.pmf(errors, counts, self.errors, self.answered - self.errors)
+        chances = betabinom.pmf(errors, counts, self.errors, self.counted - self.errors)
         return (chances * (errors <= allowed)).sum(0).mean(0)
 
-    def sequence(self, rows: int, max_error: float, risk: float) -> list[Rule]:
+    def power_if_exact(self, rows: int, risk: float) -> np.ndarray:
+        """Give that chance if the estimate is exactly right."""
+        counts = np.floor(rows * self.share)
+        return binom.cdf(allowed_errors(counts, self.limit, risk), counts, self.error_rate)
+
+
+@dataclass(frozen=True)
+class Plan:
+    rules: list[Rule]
+    """They run from strict to lenient."""
+    estimates: list[Estimate]
+    """There is one for each requirement."""
+
+    @classmethod
+    def of(cls, rows: Evidence, requirements: Sequence[Requirement], floor: float = 0.0) -> "Plan":
+        """No rule answers a row whose confidence is under `floor`."""
+        levels = np.quantile(rows.confidence.astype(float), 1 - np.arange(1, COVERAGE_STEPS) / COVERAGE_STEPS)
+        rules = [Rule(float(level)) for level in np.unique(np.r_[levels[levels > floor], floor])[::-1]]
+        return cls(rules, [Estimate.of(rows, rules, requirement) for requirement in requirements])
+
+    def sequence(self, rows: int, risk: float) -> list[Rule]:
         """Give the rules to test on `rows` audit rows, in order, from the one that is likeliest to pass.
 
         A stricter start would answer too few rows to prove anything, and one failure ends the sequence.
         """
-        return self.rules[int(self.power(rows, max_error, risk).argmax()) :]
+        power = np.prod([estimate.power(rows, risk) for estimate in self.estimates], axis=0)
+        return self.rules[int(power.argmax()) :]
 
-    def best_guess(self, max_error: float) -> Rule:
-        """Give the most lenient rule whose error seems to be within the limit, or else the strictest."""
-        plausible = np.flatnonzero(self.error_rate <= max_error)
+    def best_guess(self, slack: float = 1.0) -> Rule:
+        """Give the most lenient rule that seems to be within `slack` times every limit, or else the strictest."""
+        within = [estimate.error_rate <= slack * estimate.limit for estimate in self.estimates]
+        plausible = np.flatnonzero(np.all(within, axis=0))
         return self.rules[plausible[-1] if len(plausible) else 0]
 
-    def rows_needed(self, max_error: float, risk: float, more_than: int = 0) -> int | None:
+    def rows_needed(self, risk: float, more_than: int = 0) -> int | None:
         """Give about how many audit rows would yield a certificate, or None if no affordable number would."""
         for rows in AUDIT_SIZES[more_than < AUDIT_SIZES]:
-            counts = np.floor(rows * self.coverage)
-            if binom.cdf(allowed_errors(counts, max_error, risk), counts, self.error_rate).max() >= WANTED_POWER:
+            power = np.prod([estimate.power_if_exact(rows, risk) for estimate in self.estimates], axis=0)
+            if power.max() >= WANTED_POWER:
                 return int(rows)
         return None

@@ -14,6 +14,9 @@ from sklearn.feature_extraction.text import HashingVectorizer
 FEWEST_COMPARED = 15
 SIGNIFICANCE = 3e-4  # There are six tests, so about one random sample in 500 is taken for a chosen one.
 SIGNIFICANCE_IF_CLUSTERED = 0.01
+PLAIN_SHIFT = 0.2  # The largest gap between two cumulative distributions.
+PLAINLY_EASIER = 0.6  # The chance that the model is surer of one of the sample's rows than of one of the others.
+PLAIN_CHANGE_OF_SHARES = 0.25  # The share of the rows that would have to change their label, beyond luck.
 WORD_BUCKETS = 2**16
 COMPARED_CHARACTERS = 2000
 
@@ -72,6 +75,36 @@ def texts_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     excess = np.asarray(words[0][::2].mean(0) - words[1][::2].mean(0))[0]
     vocabulary = mannwhitneyu(words[0][1::2] @ excess, words[1][1::2] @ excess, alternative="greater")
     return not vocabulary.pvalue < SIGNIFICANCE  # If all the scores are equal, there is no p-value.
+
+
+def plain_difference(
+    sample: Features, others: Features, texts: Sequence[str], other_texts: Sequence[str]
+) -> str | None:
+    """Name a difference that is both clear and large. Rows of another week often differ clearly, but only a little."""
+    if not _enough(texts, other_texts):
+        return None
+    surer = mannwhitneyu(sample.confidence, others.confidence, alternative="greater")
+    if surer.pvalue < SIGNIFICANCE and surer.statistic > PLAINLY_EASIER * len(texts) * len(other_texts):
+        return "the model is much surer of its rows"
+
+    labels = np.union1d(sample.decisions, others.decisions)
+    counts = np.array([(each.decisions[:, None] == labels).sum(0) for each in (sample, others)])
+    shares = counts / counts.sum(1, keepdims=True)
+    luck = np.sqrt(counts.sum(0) / counts.sum() * (1 / counts.sum(1)).sum() / (2 * np.pi)).sum()
+    change = np.abs(shares[0] - shares[1]).sum() / 2 - luck
+    if change > PLAIN_CHANGE_OF_SHARES and chi2_contingency(counts).pvalue < SIGNIFICANCE:
+        return "its labels have very different shares"
+
+    lengths = [np.array([len(text) for text in each]) for each in (texts, other_texts)]
+    for cause, first, second in (
+        ("its texts have very different lengths", *lengths),
+        ("the model's confidence in its rows is very different", sample.confidence, others.confidence),
+        ("its rows are much more familiar to the model, or much less", sample.novelty, others.novelty),
+    ):
+        test = ks_2samp(first, second, method="asymp")
+        if test.pvalue < SIGNIFICANCE and test.statistic > PLAIN_SHIFT:
+            return cause
+    return None
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> bool:

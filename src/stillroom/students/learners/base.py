@@ -136,8 +136,9 @@ class Learner(ABC):
         settings = self.training(len(training.texts))
         tokens, cut = tokenize(self.tokenizer, training.texts)
         held_out = self.tokens(tuning.texts)
-        if cut:
-            notice(f"{self.name} reads the first {token_limit(self.tokenizer)} tokens of {counted(cut, 'long text')}.")
+        if any(cut):
+            long_texts = counted(sum(cut), "long text")
+            notice(f"{self.name} reads the first {token_limit(self.tokenizer)} tokens of {long_texts}.")
         if recipe.head == "dirichlet" and training.targets.disputed.any():
             self._add_dirichlet(tokens, training)
 

@@ -81,7 +81,7 @@ class ElasticLearner(Learner):
             channels=settings.channels,
             gate=settings.gate,
             ngrams=settings.ngrams or (TOKEN_NGRAMS if settings.tokenizer else BYTE_NGRAMS),
-            positions=not cut and not np.ptp(lengths),  # In rows of one length, a position has a meaning.
+            positions=not any(cut) and not np.ptp(lengths),  # In rows of one length, a position has a meaning.
         )
         self.budgets = (settings.channels,) if self.objective == "fixed" else self.config.budgets
         whole = self.config.flops(settings.channels)

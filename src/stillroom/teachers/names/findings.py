@@ -33,7 +33,7 @@ def findings_of(
     agreed = agreed[: len(rows)]
     decisions = task.decide(agreed)
     shares = shares_of(task, agreed)
-    enough_labels = int(rows.labelled.sum()) >= FEWEST_COMPARED
+    enough_labels = int(rows.sampled.sum()) >= FEWEST_COMPARED
     doubts = _at_chance(task, rows, agreed) if enough_labels else _contradiction(task, members)
     return Findings(
         members=[
@@ -151,7 +151,7 @@ def _contradiction(task: Task, members: list[Member]) -> list[str]:
 
 
 def _at_chance(task: Task, rows: Rows, agreed: np.ndarray) -> list[str]:
-    known = np.flatnonzero(rows.labelled)
+    known = np.flatnonzero(rows.sampled)
     confusion = _confusion(task, agreed[known], np.eye(len(task.labels))[rows.truth[known]])
     if _kappa(confusion, 0.0) >= CHANCE_KAPPA:
         return []

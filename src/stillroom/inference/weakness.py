@@ -1,0 +1,64 @@
+"""The label on which a model does worst, with examples of its mistakes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from stillroom.core.metrics import Scored, share_interval
+from stillroom.core.progress import counted
+from stillroom.inference.assessment import Figures, per_class
+
+MOST_EXAMPLES = 5
+
+
+class Mistake(NamedTuple):
+    text: str
+    truth: str
+    prediction: str
+    answered: bool
+
+
+@dataclass(frozen=True)
+class Weakness:
+    label: str
+    sentence: str
+    mistakes: list[Mistake]
+
+
+def weakest_label(
+    scored: Scored, answered: np.ndarray, texts: Sequence[str | None], labels: Sequence[str]
+) -> Weakness | None:
+    """Judge by the answered rows or, where none of those is wrong, by all. A text that is None is no example."""
+    if not scored.wrong.any():
+        return None
+    by_answers = bool(scored.wrong[answered].any())
+    classes = per_class(scored, answered if by_answers else np.ones(len(scored), bool), labels)
+    label = max(classes, key=lambda name: _severity(classes[name]))
+
+    position = labels.index(label)
+    rows = np.flatnonzero(scored.wrong & ((scored.truth == position) | (scored.prediction == position)))
+    rows = rows[np.lexsort((-scored.confidence[rows], ~answered[rows]))]
+    mistakes = [
+        Mistake(text, labels[scored.truth[row]], labels[scored.prediction[row]], bool(answered[row]))
+        for row in rows
+        if (text := texts[row]) is not None
+    ]
+    return Weakness(label, _sentence(label, classes[label], by_answers), mistakes[:MOST_EXAMPLES])
+
+
+def _severity(tally: Figures) -> float:
+    """Give the least that the worse of a label's two error rates may be, so that one unlucky row does not decide."""
+    pairs = ((tally["errors"], tally["answered"]), (tally["wrongly_given"], tally["given"]))
+    return max(share_interval(errors, rows)[0] if errors else -1 for errors, rows in pairs)
+
+
+def _sentence(label: str, tally: Figures, by_answers: bool) -> str:
+    faults = []
+    if tally["errors"]:
+        faults.append(f"{tally['errors']:,} of its {counted(tally['answered'], 'row')} got another label")
+    if tally["wrongly_given"]:
+        faults.append(f"{tally['wrongly_given']:,} of the {counted(tally['given'], 'row')} that got it had another")
+    scope = "Among the answered rows" if by_answers else "Counting the rows that were set aside too"
+    return f'The weakest label is "{label}". {scope}, {", and ".join(faults)}.'

@@ -1,0 +1,216 @@
+"""The `TABLE` of `certify`: a sheet of this run, or any other random sample of labelled rows."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stillroom.core.errors import StillroomError
+from stillroom.core.labels import label_key
+from stillroom.core.progress import counted, notice, progress, warn
+from stillroom.core.run_folder import MODEL
+from stillroom.core.tables.cells import as_text
+from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
+from stillroom.core.tables.options import TableOptions
+from stillroom.core.tables.reading import Source, read_table, source_name
+from stillroom.data.record import RECORD, RoleRecord
+from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, holds_picked_labels
+from stillroom.data.task import NO_LABEL
+from stillroom.inference.classifier import Engine
+from stillroom.labelling.answers import Answer
+from stillroom.labelling.loop import Sample
+from stillroom.labelling.rows import UNASKED, UNTOLD, ScoredRows, keys_of
+from stillroom.labelling.run import Run
+from stillroom.trust.sampling import Features, easier, outputs_alike, plain_difference, texts_alike
+
+CANNOT_TELL = "cannot tell"
+MOST_SKIPPED = 0.2  # If more of a table's rows are blank, they were not skipped: only a part of it was labelled.
+MOST_STRANGERS = 0.1  # A labeller may have edited a few of a sheet's texts.
+COMPARED_ROWS = 500
+SCORED_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    """The distinct texts of a table that neither trained nor tuned the model, in the table's order."""
+
+    name: str
+    texts: list[str]
+    truth: np.ndarray
+    ignored: int
+    """The number of labelled texts that were left out because they shaped the model."""
+    picked: bool
+    """Whether the table's heading says that a model chose its rows."""
+
+
+def read_given(run: Run, table: Source, options: TableOptions) -> GivenRows:
+    name = source_name(table)
+    frame = read_table(table, options, run.manifest.text_columns)
+    columns = choose_text_columns(frame, options, name, run.manifest.text_columns)
+    picked_columns = [column for column in frame.columns if holds_picked_labels(column)]
+    if picked_columns and options.label_column is None:
+        options = replace(options, label_column=picked_columns[0])
+    column = choose_label_column(frame, options, name, columns, run.manifest.labels)
+    if column is None or not any(values := label_values(frame, column)):
+        raise StillroomError(f"{name} holds no labels. Fill in its label column, or name that with --label-column.")
+
+    all_texts = joined_texts(frame, columns)
+    texts, truth = _distinct(all_texts, _encoded(run, values, name))
+    record = RoleRecord.load(run.path, run.digest)
+    if record is None:
+        raise StillroomError(
+            f"{run.path} has no usable {RECORD}, so it is not known which rows the model has seen. Distil again."
+        )
+
+    shaped = record.seen(texts) | record.having(texts, "unpicked")
+    ignored = int((shaped & (truth != UNASKED)).sum())
+    fresh = np.flatnonzero(~shaped)
+    return GivenRows(name, [texts[row] for row in fresh], truth[fresh], ignored, holds_picked_labels(column))
+
+
+def as_pool_answers(run: Run, given: GivenRows, known: dict[str, Answer]) -> list[Answer] | None:
+    """Give the table's labels as answers, if it is a sheet of this run. Give None if it is a sample of its own."""
+    pool = run.loop.kept.pool
+    places = {key: place for place, key in enumerate(pool.keys)}
+    keys = keys_of(given.texts)
+    listed = np.array([places[key] for key in keys if key in places], int)
+
+    # A sheet lists the pool's open rows from the first one on. A random sample of the table would leave wide gaps.
+    unlisted = np.setdiff1d(run.loop.open_rows(run.loop.truth(known)), listed)
+    gaps = int((unlisted < listed.max(initial=0)).sum())
+    if not len(listed) or len(listed) < (1 - MOST_STRANGERS) * len(keys) or gaps > MOST_SKIPPED * len(listed):
+        _refuse_other_sheets(run, given)
+        return None
+
+    answers = {
+        key: Answer(text, int(truth), "certify")
+        for key, text, truth in zip(keys, given.texts, given.truth, strict=True)
+        if key in places and truth != UNASKED
+    }
+    if changed := sum(key in known and known[key].truth != answer.truth for key, answer in answers.items()):
+        warn(
+            f"{given.name} changes {counted(changed, 'earlier answer')}. If only the labels that the model disputes"
+            " were looked at again, the certificate flatters it."
+        )
+    return list(answers.values())
+
+
+def with_skipped_rows(run: Run, truth: np.ndarray, given: GivenRows) -> np.ndarray:
+    """Count the open rows above a sheet's last label as rows that the labeller could not tell."""
+    labelled = {key for key, label in zip(keys_of(given.texts), given.truth, strict=True) if label != UNASKED}
+    in_sheet = np.flatnonzero([key in labelled for key in run.loop.kept.pool.keys])
+    open_rows = run.loop.open_rows(truth)
+    skipped = open_rows[open_rows < in_sheet.max(initial=0)]
+    if len(skipped) > MOST_SKIPPED * (len(skipped) + len(in_sheet)):
+        raise StillroomError(
+            f"{given.name} skips {counted(len(skipped), 'row')} among its {len(in_sheet):,} labelled ones, so those are"
+            " no random sample. Its labels are kept. Fill in the blank rows too, or answer them with `stillroom label"
+            f" {run.path}`."
+        )
+    truth = truth.copy()
+    truth[skipped] = UNTOLD
+    return truth
+
+
+def as_sample(run: Run, given: GivenRows) -> tuple[Sample, list[str]]:
+    """Run the model on a sample of its own. Also give a caveat, if the sample differs a little from the run's table."""
+    labelled = np.flatnonzero(given.truth != UNASKED)
+    if not len(labelled):
+        raise StillroomError(
+            f"All {counted(given.ignored, 'labelled row')} of {given.name} trained or tuned the model, so none can test"
+            f" it. Label rows that it has not seen, with `stillroom label {run.path}`."
+        )
+
+    truth = given.truth.copy()
+    blank = np.flatnonzero(truth == UNASKED)
+    skipped = blank[blank < labelled[-1]]
+    if len(skipped) <= MOST_SKIPPED * (labelled[-1] + 1):
+        truth[skipped] = UNTOLD
+        blank = blank[blank > labelled[-1]]
+    if len(blank):
+        notice(f"Left out {counted(len(blank), 'row')} with no label.")
+
+    # In the order of the hashes, the same rows make the same test however the table is sorted.
+    order = np.argsort(keys_of(given.texts))
+    rows = _scored(run, given.texts, truth, order[truth[order] != UNASKED])
+    if len(blank):
+        others = _scored(run, given.texts, truth, order[truth[order] == UNASKED][:COMPARED_ROWS])
+        if not _alike(run, rows, others):
+            _refuse_as_chosen(run, given.name, "its labelled rows are clearly unlike its blank ones")
+
+    table = run.loop.kept.pool + run.loop.kept.tuning
+    if cause := plain_difference(_features(run, rows), _features(run, table), rows.texts, table.texts):
+        _refuse_as_chosen(run, given.name, f"beside the run's table, {cause}")
+    caveat = "The labelled rows differ somewhat from the run's table, so the result is about rows like those."
+    return Sample(rows, dict.fromkeys(rows.outputs, 0.0)), [] if _alike(run, rows, table) else [caveat]
+
+
+def _encoded(run: Run, values: list[str | None], name: str) -> np.ndarray:
+    labels = run.manifest.labels
+    untold = np.array([label_key(value or "") == CANNOT_TELL for value in values])
+    untold &= CANNOT_TELL not in labels.positions()
+    codes = np.array(labels.encode([None if skip else value for value, skip in zip(values, untold, strict=True)], name))
+    return np.where(untold, UNTOLD, np.where(codes == NO_LABEL, UNASKED, codes))
+
+
+def _distinct(texts: list[str], truth: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Give each text once, with its first label."""
+    chosen: dict[str, int] = {}
+    for row, key in enumerate(keys_of(texts)):
+        if texts[row] and (key not in chosen or truth[chosen[key]] == UNASKED):
+            chosen[key] = row
+    rows = list(chosen.values())
+    return [texts[row] for row in rows], truth[rows]
+
+
+def _refuse_other_sheets(run: Run, given: GivenRows) -> None:
+    stem = Path(given.name).name.lower()
+    if stem.startswith(TO_IMPROVE) or (given.picked and not stem.startswith(TO_LABEL)):
+        raise StillroomError(
+            f"A model picked the rows of {given.name}, so they are no random sample, and can teach a model but not test"
+            f" it. Run `stillroom distill` again with --annotations {given.name}, and then certify on other rows."
+        )
+    if stem.startswith(TO_LABEL):
+        raise StillroomError(
+            f"{given.name} is a sheet from another run, or many of its rows were deleted: it does not list the rows"
+            f" that {run.path} holds out. Certify the run that wrote it, or fill in the sheet in {run.path}."
+        )
+
+
+def _refuse_as_chosen(run: Run, name: str, cause: str) -> None:
+    raise StillroomError(
+        f"{name} is plainly no random sample: {cause}. Nothing was tested or changed. Label rows that were drawn at"
+        f" random, as `stillroom label {run.path}` does."
+    )
+
+
+def _scored(run: Run, all_texts: list[str], truth: np.ndarray, rows: np.ndarray) -> ScoredRows:
+    texts = [all_texts[row] for row in rows]
+    outputs = {}
+    with progress("Predicting", len(texts) * len(run.manifest.policies)) as advance:
+        for name in run.manifest.policies:
+            engine = Engine(run.path / MODEL, name if run.manifest.has_budgets else None)
+            parts = []
+            for start in range(0, len(texts), SCORED_AT_ONCE):
+                parts.append(engine.score(texts[start : start + SCORED_AT_ONCE])[0])
+                advance(len(parts[-1].novelty))
+            outputs[name] = {
+                "probabilities": np.concatenate([part.probabilities for part in parts]),
+                "novelty": np.concatenate([part.novelty for part in parts]),
+            }
+    return ScoredRows(as_text(pl.Series("text", texts)).to_frame(), truth[rows], outputs)
+
+
+def _features(run: Run, rows: ScoredRows) -> Features:
+    """The rows come from different tables, so their positions say nothing, and are given as equal."""
+    outputs = rows.outputs[run.manifest.default_policy]
+    task = run.loop.task
+    probabilities = outputs["probabilities"]
+    return Features(task.confidence(probabilities), outputs["novelty"], task.decide(probabilities), np.zeros(len(rows)))
+
+
+def _alike(run: Run, sample: ScoredRows, others: ScoredRows) -> bool:
+    features = (_features(run, sample), _features(run, others))
+    texts = (sample.texts[:COMPARED_ROWS], others.texts[:COMPARED_ROWS])
+    return not easier(*features) and outputs_alike(*features) and texts_alike(*texts)
