@@ -24,6 +24,7 @@ def pick_rows(task: Task, embeddings: np.ndarray, probabilities: np.ndarray, cou
     distances, neighbours = search.kneighbors(embeddings)
     similarity = (1 - distances).clip(min=0)
     doubt = 1 - task.confidence(probabilities)
+    doubt = doubt + doubt.mean()  # A model is sure of some of its mistakes, so every row has some weight.
     covered = np.zeros(rows)
 
     def gain(row: int) -> float:
