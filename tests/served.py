@@ -16,19 +16,23 @@ from stillroom.serving.app import application
 
 
 @contextmanager
-def process(model, *flags, **environment):
-    line = [sys.executable, "-m", "stillroom", "serve", model, "--port", "0", *map(str, flags)]
+def process(model, *flags, command="serve", **environment):
+    line = [sys.executable, "-m", "stillroom", command, model, "--port", "0", *map(str, flags)]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as server:
         try:
-            announced = next(line for line in server.stderr if line.startswith("Serving at "))
-            yield server, announced.split()[-1]
+            announced = next(line for line in server.stderr if line.startswith(("Serving at ", "Label at ")))
+            yield server, announced.split()[2]
         finally:
             server.kill()
 
 
-@contextmanager
 def thread(engine, **settings):
-    server = uvicorn.Server(uvicorn.Config(application(engine, ServeSettings(**settings)), log_level="critical"))
+    return running_app(application(engine, ServeSettings(**settings)))
+
+
+@contextmanager
+def running_app(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         running = threading.Thread(target=server.run, args=([listener],))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -16,7 +16,7 @@ SIGNIFICANCE = 3e-4  # There are six tests, so about one random sample in 500 is
 SIGNIFICANCE_IF_CLUSTERED = 0.01
 PLAIN_SHIFT = 0.2  # The largest gap between two cumulative distributions.
 PLAINLY_EASIER = 0.6  # The chance that the model is surer of one of the sample's rows than of one of the others.
-PLAIN_CHANGE_OF_SHARES = 0.25  # The share of the rows that would have to change their label, beyond luck.
+PLAIN_CHANGE_OF_SHARES = 0.15  # The share of the rows that would have to change their label, beyond luck.
 WORD_BUCKETS = 2**16
 COMPARED_CHARACTERS = 2000
 
