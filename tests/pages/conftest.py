@@ -19,7 +19,8 @@ LOWEST_CONTRAST = """() => {
         const colour = getComputedStyle(element).backgroundColor;
         return colour === "rgba(0, 0, 0, 0)" ? behind(element.parentElement) : colour;
     };
-    const worded = [...document.body.querySelectorAll("*")].filter((each) => each.checkVisibility() && each.innerText?.trim());
+    const worded = [...document.body.querySelectorAll("*")]
+        .filter((each) => each.checkVisibility() && each.innerText?.trim());
     const ratios = worded.map((each) => luminance(getComputedStyle(each).color) / luminance(behind(each)));
     return Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)));
 }"""

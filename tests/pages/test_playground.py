@@ -21,10 +21,12 @@ def test_the_page_shows_an_answer_and_why_it_abstained(page, assert_sound, marke
         expect(page.locator("#answer")).to_be_hidden()
         page.keyboard.press("Control+Enter")
 
-    expected = sr.Classifier.from_pretrained(marked_run).predict(f"{tiny.MARKUP}\nthe soup was rice").row(0, named=True)
+    table = tiny.marked_table(400)
+    predicted = table.hstack(sr.Classifier.from_pretrained(marked_run).predict(table))
+    expected = predicted.filter(~predicted["abstain"]).row(0, named=True)
     with served.thread(Engine(marked_run / "model"), api_key="sesame") as client:
         page.goto(str(client.base_url))
-        ask(tiny.MARKUP, "the soup was rice")
+        ask(*(expected[column] for column in tiny.MARKED_COLUMNS))
         expect(page.get_by_role("alert")).to_have_text("Enter the API key first.")
         page.keyboard.type("sesam\n")
         expect(page.get_by_role("alert")).to_contain_text("not this server's API key")

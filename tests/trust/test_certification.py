@@ -35,6 +35,14 @@ def test_a_rule_answers_at_its_thresholds_exactly_and_in_float64():
     assert Rule(0, max_novelty=0.1).unfamiliar(np.float32([0.1]))[0]  # And 0.1 is a little more.
 
 
+def test_the_limit_of_novelty_is_set_by_the_rows_that_are_sure_enough():
+    novelty = np.linspace(0, 1, 1001)
+
+    assert [Rule.fitted(level, 1 - novelty, novelty).max_novelty for level in (0, 0.05, 0.5, 2)] == pytest.approx(
+        [0.99, 0.941, 0.9, 0.99], abs=0.0011
+    )
+
+
 def test_a_tally_counts_any_loss_as_an_error_and_leaves_out_unknown_and_unanswered_rows():
     rows = Evidence(np.array([0.9, 0.9, 0.9, 0.9, 0.1, 0.9]), np.r_[np.zeros(5), 0.995], np.r_[0, 1, 0.3, np.nan, 1, 1])
 

@@ -65,7 +65,10 @@ def test_each_claim_rests_on_its_own_rows_and_all_must_pass_at_the_whole_risk(au
 def test_no_rule_goes_under_the_floor():
     confidence = np.linspace(0.9, 0.999, 500)
 
-    assert look(evidence(confidence > 0, confidence > 0, confidence), ERROR, floor=0.95).rules["only"] == Rule(0.95)
+    assert (
+        look(evidence(confidence > 0, confidence > 0, confidence), ERROR, floor=0.95).rules["only"].min_confidence
+        == 0.95
+    )
 
 
 @pytest.mark.parametrize(("errors", "rows"), [(0, 55), (3, 67), (5, 5)])

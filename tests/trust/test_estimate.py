@@ -19,7 +19,7 @@ def test_the_rules_run_from_strict_to_lenient_in_even_steps_of_coverage():
     (found,) = plan.estimates
 
     np.testing.assert_allclose(found.share, np.arange(1, 41) / 40, atol=0.003)
-    assert plan.rules[-1] == Rule(0.0)
+    assert plan.rules[-1] == Rule(0.0, 0.9)
     assert (found.errors[-1], found.counted[-1]) == pytest.approx((100 + 0.3 * PRIOR_ROWS, 401 + PRIOR_ROWS), abs=1)
     assert found.errors[0] == pytest.approx(0.105 * PRIOR_ROWS, rel=0.01)
 

@@ -20,6 +20,7 @@ from stillroom.inference.policy import Outputs
 from stillroom.inference.runtime import Runtime
 from stillroom.trust.conformal import candidate_mask
 from stillroom.trust.drift import DriftWatch
+from stillroom.trust.rule import Rule
 
 CHUNK_ROWS = 4096
 
@@ -92,7 +93,8 @@ class Engine:
         confidence = self.task.confidence(scores.probabilities)
         empty = np.isnan(scores.novelty)
         answered = rule.answers(confidence, scores.novelty)
-        reasons = np.where(empty, "empty", np.where(rule.unfamiliar(scores.novelty), "unfamiliar", "unsure"))
+        unsure = (confidence.astype(float) < rule.min_confidence) & ~Rule(0.0).unfamiliar(scores.novelty)
+        reasons = np.where(empty, "empty", np.where(unsure, "unsure", "unfamiliar"))
 
         ranked = self.task.ranked(scores.probabilities)
         sizes = candidate_mask(scores.probabilities, self.policy.candidate_threshold).sum(1)

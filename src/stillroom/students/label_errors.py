@@ -15,8 +15,9 @@ from stillroom.data.task import Task
 from stillroom.students.control import cross_validated_predictions
 from stillroom.trust.calibration import fit_temperature
 
-DOUBTFUL_BELOW = 0.2  # The probability of the given label.
-CONVINCING_ABOVE = 0.5  # The probability of the label that the models prefer.
+# Most labels that a model merely disagrees with are right, so only its surest objections are listed.
+DOUBTFUL_BELOW = 0.01  # The probability of the given label.
+CONVINCING_ABOVE = 0.9  # The probability of the label that the models prefer.
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,8 @@ class Plan:
     def of(cls, rows: Evidence, requirements: Sequence[Requirement], floor: float = 0.0) -> "Plan":
         """No rule answers a row whose confidence is under `floor`."""
         levels = np.quantile(rows.confidence.astype(float), 1 - np.arange(1, COVERAGE_STEPS) / COVERAGE_STEPS)
-        rules = [Rule(float(level)) for level in np.unique(np.r_[levels[levels > floor], floor])[::-1]]
+        thresholds = np.unique(np.r_[levels[levels > floor], floor])[::-1]
+        rules = [Rule.fitted(float(threshold), rows.confidence, rows.novelty) for threshold in thresholds]
         return cls(rules, [Estimate.of(rows, rules, requirement) for requirement in requirements])
 
     def sequence(self, rows: int, risk: float) -> list[Rule]:
