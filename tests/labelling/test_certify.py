@@ -134,13 +134,59 @@ def test_skipped_rows_count_as_wrong(run, skipped):
     assert any("could not tell" in sentence for sentence in result["verdict"])
 
 
+def test_rows_that_a_sheet_skipped_still_count_in_a_later_test_without_it(run):
+    sheet = fill(
+        run / "to_label.xlsx", lambda place, text: None if place > 90 and place % 6 == 1 else tiny.topic_of(text)
+    )
+    first, second = sr.certify(run, sheet), sr.certify(run)
+
+    assert (second["certified"], second["rows"], second["look"]) == (False, first["rows"], first["look"])
+    assert sr.certify(run, fill(sheet))["certified"]
+
+
+def test_blanks_that_sorting_has_moved_to_the_end_are_not_dropped(run):
+    table = FRESH[:160].with_columns(label=pl.when(pl.int_range(160) % 11 != 3).then("label"))
+
+    assert sr.certify(run, table)["rows"]["cannot_tell"] > 10
+    with pytest.raises(sr.StillroomError, match=r"ends with 1\d rows with no label"):
+        sr.certify(run, table.sort("label", nulls_last=True))
+
+
+def test_labels_that_other_claims_cannot_use_are_named_and_spend_nothing(run):
+    answer(session_of(run, min_precision={"food": 0.9}))
+
+    with pytest.raises(sr.StillroomError, match="cannot be used yet"):
+        sr.certify(run)
+    assert sr.certify(run, min_precision={"food": 0.9})["summary"]["usable"].startswith("Yes, for the labels")
+
+
+def test_a_pool_that_is_too_small_for_any_model_asks_for_no_label_and_no_improvement(run):
+    state = session_of(run, max_error=0.005).state()
+    assert (state["certify"]["wanted"], state["start"]) == (0, "verdict")
+
+    answer(session_of(run), 80)
+    assert not sr.certify(run, min_recall={"food": 0.95})["changed"]
+    assert looks(run) == []
+
+
+def test_a_table_that_is_too_small_to_pass_shows_nothing_of_its_labels_but_can_refute(run):
+    wrong = FRESH[:45].with_columns(label=pl.Series(list(map(wrong_topic, FRESH["text"][:45]))))
+    assert sr.certify(run, wrong) == sr.certify(run, FRESH[:45])
+
+    sr.certify(run, tiny.table(400, seed=8))
+    assert sr.certify(run, wrong)["changed"]
+    assert not stored(run)["certificate"]["certified"]
+
+
 def test_a_sheet_with_one_label_filled_in_is_no_random_sample_and_loses_nothing(run):
     sheet = fill(run / "to_label.xlsx", lambda place, text: "food" if tiny.topic_of(text) == "food" else None)
 
     with pytest.raises(sr.StillroomError, match=r"skips \d+ rows .* no random sample"):
         sr.certify(run, sheet)
     assert looks(run) == []
-    assert session_of(run).state()["certify"]["done"] > 40
+    assert len(session_of(run).run.store.read()) > 40
+    with pytest.raises(sr.StillroomError, match="cannot be used yet"):
+        sr.certify(run)
 
 
 def test_chosen_samples_are_refused_with_their_cause(run):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.stats import binom
 
@@ -77,6 +78,16 @@ def test_labels_beyond_a_gap_wait_until_it_is_filled():
     loop = loop_for(GOALS["recall"])
 
     assert loop.sample(labelled(np.r_[0:100, 101:300])).labels == 100
+
+
+def test_the_tables_own_held_out_labels_each_count_once_wherever_they_lie_in_the_pool():
+    loop = loop_for(GOALS["recall"])
+    distinct = replace(POOL, cells=pl.DataFrame({"text": np.arange(1000).astype(str)}))
+    own = np.arange(0, 1000, 4)
+    loop = replace(loop, kept=replace(loop.kept, pool=distinct.with_truth(labelled(own)), audit=distinct[own]))
+
+    assert loop.sample(labelled(own)).labels == 250
+    assert loop.sample(labelled(np.r_[own, 0:100])).labels == 325
 
 
 def test_a_certificate_that_reaches_the_floor_opens_the_other_rows():

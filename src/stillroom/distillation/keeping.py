@@ -20,8 +20,6 @@ def rows_to_keep(steps: Steps) -> KeptRows:
     audit = steps.audit
     certificate = steps.audited.policies[steps.model.default_route].certificate
     by_labels = audit.against == "labels"
-    in_pool = set(audit.pool.texts)
-    outside_pool = np.array([text not in in_pool for text in audit.rows.texts]) & by_labels & certificate.representative
 
     tuning = scored_tuning_rows(steps.tuning)
     if not by_labels:  # The teacher's answers say nothing of the true error.
@@ -30,7 +28,7 @@ def rows_to_keep(steps: Steps) -> KeptRows:
     return KeptRows(
         source=Path(audit.rows.source).name,
         pool=_pool(steps),
-        audit=steps.audited.rows[np.flatnonzero(outside_pool)],
+        audit=steps.audited.rows[np.arange(len(audit.rows) if by_labels and certificate.representative else 0)],
         tuning=tuning,
         picks=ScoredRows(picks.cells, np.full(len(picks), UNASKED), {}),
     )

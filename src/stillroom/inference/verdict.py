@@ -35,7 +35,8 @@ def promise(certificate: Certificate) -> str:
 def stated(requirement: Requirement, against: Against) -> str:
     """Give a requirement as a clause."""
     if requirement.label is None:
-        return f"at most {percent(requirement.limit)} of its answers are {fault(against)}"
+        are_faulty = "are wrong" if against == "labels" else "differ from the teacher's"
+        return f"at most {percent(requirement.limit)} of its answers {are_faulty}"
     least = f"at least {percent(1 - requirement.limit)}"
     label = f'"{requirement.label}"'
     if requirement.measure == "precision":

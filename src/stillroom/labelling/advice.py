@@ -17,6 +17,7 @@ from stillroom.labelling.run import Run
 
 NEARLY_ALL = 0.97  # Novelty sets the last few rows aside, however many labels there are.
 IMPROVING_LABELS = 300
+LOOSER = "A looser limit, such as a higher --max-error, takes fewer labels."
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def advise(run: Run, need: Need, earlier: Figures, further_cells: pl.DataFrame |
 
 
 def needs_improving(run: Run, need: Need) -> bool:
-    return not run.loop.certified and not need.within_reach
+    """A better model needs fewer labels, unless even a perfect one would have too few."""
+    return not run.loop.certified and (need.labels is None or not (need.within_reach or need.exhausted))
 
 
 def open_picks(run: Run, answers: Mapping[str, Answer]) -> np.ndarray:
@@ -67,9 +69,9 @@ def outlook(run: Run, need: Need) -> str:
     if need.labels is None:
         return "No number of labels is likely to certify this model, so it must improve."
     if not need.within_reach:
+        left = f"only {counted(need.available, 'more row')}" if need.available else "no more rows"
         return (
-            f"A certificate would probably take about {need.labels:,} more labels, and the table has only"
-            f" {counted(need.available, 'row')} left that can give one."
+            f"A certificate would probably take about {need.labels:,} more labels, and the table has {left} for that."
         )
     if not need.next_look:
         return "All the labels for the next test are in."
@@ -101,11 +103,23 @@ def _sentences(run: Run, need: Need, sheet: Sheet | None, improving_sheet: Sheet
 
     if needs_improving(run, need):
         return sentences + _improving(run, need, improving_sheet)
+    if need.exhausted:
+        return sentences + _beyond_the_pool(run, sheet)
     if sheet is None or not need.next_look:
         return [*sentences, f"Run {command(run, 'certify')}."]
     rows = f"the first {need.next_look:,} rows of " if sheet.rows > need.next_look else ""
     certify = command(run, "certify", sheet.path)
     return [*sentences, f"Run {command(run, 'label')}. Or fill in {rows}{sheet.path.name}, and run {certify}."]
+
+
+def _beyond_the_pool(run: Run, sheet: Sheet | None) -> list[str]:
+    sentences = [f"Label a random sample of new rows, and run {command(run, 'certify', 'TABLE')}."]
+    if sheet:
+        annotations = f"`--annotations {shlex.quote(str(sheet.path))}`"
+        sentences.append(
+            f"To train on true labels too, fill in {sheet.path.name}, and distil again with {annotations}."
+        )
+    return [*sentences, LOOSER]
 
 
 def _improving(run: Run, need: Need, sheet: Sheet | None) -> list[str]:
@@ -120,7 +134,7 @@ def _improving(run: Run, need: Need, sheet: Sheet | None) -> list[str]:
         )
     else:
         sentences.append("To improve it, distil again with more rows, a better teacher or a larger --student.")
-    return [*sentences, "A looser limit, such as a higher --max-error, takes fewer labels."]
+    return [*sentences, LOOSER]
 
 
 def _sheet(
@@ -131,7 +145,7 @@ def _sheet(
     truth = loop.truth(answers)
     begun = any(key in answers for key in loop.kept.pool.keys)
     rows = loop.open_rows(truth) if begun else np.flatnonzero(truth == UNASKED)
-    cells = loop.kept.pool.cells[rows[: need.next_look]]
+    cells = loop.kept.pool.cells[rows[: FIRST_LABELS if need.exhausted and not begun else need.next_look]]
     if further_cells is not None and not begun and len(cells) == len(rows):
         cells = pl.concat([cells, further_cells.head(max(FIRST_LABELS - len(cells), 0))])
     return write_sheet(cells, run.manifest.labels.names, run.path, TO_LABEL, begun, blank)

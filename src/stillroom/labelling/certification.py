@@ -1,9 +1,11 @@
 """`certify`: one look at fresh labels. It changes the policies and their certificates, and never the weights."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from scipy.stats import binom
 
 from stillroom.core.errors import StillroomError
@@ -17,18 +19,22 @@ from stillroom.inference.folder import Manifest
 from stillroom.inference.policy import Policy
 from stillroom.inference.verdict import promise
 from stillroom.labelling.advice import advise, command
+from stillroom.labelling.answers import Answer
 from stillroom.labelling.loop import Sample, rounded_up
 from stillroom.labelling.results import read_metrics, report_page, verdict_figures, write_metrics, write_text
 from stillroom.labelling.rows import UNASKED
 from stillroom.labelling.run import Run
 from stillroom.labelling.settings import CertifySettings, ClaimSettings
 from stillroom.labelling.summary import Summary, summarise
-from stillroom.labelling.tables import as_pool_answers, as_sample, read_given, with_skipped_rows
+from stillroom.labelling.tables import as_pool_answers, as_sample, read_given, skipped_rows
 from stillroom.reports.rendering import render
 from stillroom.trust.certification import Certification
 from stillroom.trust.conformal import candidate_threshold
 
 REFUTED_BELOW = 0.01  # An earlier certificate is withdrawn if it gives the new labels' errors less chance than this.
+MOST_UNUSABLE = 0.1
+
+Outcome = Literal["too few", "kept", "adopted"]  # It says what a look does to the model's policies.
 
 
 @dataclass(frozen=True)
@@ -61,38 +67,33 @@ def certify_run(
         before = _reopened(run, claims)
         tested = before.loop.look(labels.sample, before.manifest.ledger)
         policies = _policies(before, labels.sample, tested)
-        adopted = tested.could_pass and not _earlier_stands(before, policies, labels)
-        if tested.could_pass:
-            shipped = policies if adopted else before.manifest.policies
+        outcome = _outcome(before, policies, labels, tested)
+        if outcome != "too few":
+            shipped = policies if outcome == "adopted" else before.manifest.policies
             replace(before.manifest, policies=shipped, ledger=tested.ledger).save(run.path / MODEL)
-            if labels.from_pool:
-                run.store.mark_used(labels.sample.rows.keys, run.digest)
+        if outcome != "too few" and labels.from_pool:
+            run.store.mark_used(labels.sample.rows.keys, run.digest)
 
     # The look is in the ledger, so its verdict may now be shown.
     run = Run.open(path, claims)
     name = run.manifest.default_policy
+    passed = policies[name].certificate.certified
     summary = summarise(run.loop.task, name, policies[name], labels.sample.rows, tested.risk)
-    summary = replace(summary, verdict=[*summary.verdict, *labels.caveats])
-    if not adopted:
-        summary = _unchanged(run, summary, labels, tested)
-    figures = verdict_figures(policies[name], summary, tested.look, tested.risk)
-    figures |= _next_step(run, labels, tested, earlier)
+    summary = _worded(run, summary, labels, outcome, passed)
+    shown = policies[name] if outcome == "kept" and not passed else run.policy
+    figures = verdict_figures(shown, summary, tested.look, tested.risk) | _next_step(run, labels, tested, earlier)
 
-    sheets = {key: figures[key] for key in ("sheet", "improving_sheet") if key in figures}
-    write_metrics(run.path, earlier | (figures if adopted else sheets))
-    if adopted:
-        write_text(run.path / REPORT, report_page(run, earlier | figures, summary))
-        write_text(run.path / MODEL / "README.md", render("card.md", model=vars(run.manifest), **earlier | figures))
+    if outcome == "adopted":
+        metrics = earlier | figures
+        write_metrics(run.path, metrics)
+        write_text(run.path / REPORT, report_page(run, metrics, summary))
+        write_text(run.path / MODEL / "README.md", render("card.md", model=vars(run.manifest), **metrics))
+    else:
+        write_metrics(run.path, earlier | {key: figures[key] for key in ("sheet", "improving_sheet") if key in figures})
 
-    shown = run.policy if policies[name].certificate.certified else policies[name]
-    return figures | {
-        "certified": policies[name].certificate.certified,
-        "coverage": shown.certificate.coverage,
-        "certificate": shown.certificate.summary(),
-        "rule": asdict(shown.rule),
-        "changed": adopted,
-        "rows": {"labelled": labels.sample.labels, "cannot_tell": labels.sample.untold, "ignored": labels.ignored},
-    }
+    counts = {"labelled": labels.sample.labels, "cannot_tell": labels.sample.untold, "ignored": labels.ignored}
+    coverage = shown.certificate.coverage
+    return figures | {"certified": passed, "coverage": coverage, "changed": outcome == "adopted", "rows": counts}
 
 
 def _entered_labels(run: Run) -> _Labels:
@@ -100,11 +101,7 @@ def _entered_labels(run: Run) -> _Labels:
     answers = run.store.read()
     sample = run.loop.sample(run.loop.truth(answers))
     entered = any(key in answers for key in run.loop.kept.pool.keys)
-    if entered and not sample.labels:
-        raise StillroomError(
-            f"The labels in {run.path} were drawn for another model or other claims, and lack rows that this test"
-            f" needs. Run {command(run, 'label')} to add those."
-        )
+    _refuse_gaps(run, answers)
     if not sample.labels or (not entered and run.loop.goal == run.policy.certificate.goal):
         raise StillroomError(
             f"No new label has been entered for {run.path}. Run {command(run, 'label')}, or give a filled-in sheet or"
@@ -113,12 +110,27 @@ def _entered_labels(run: Run) -> _Labels:
     return _Labels(sample, from_pool=True)
 
 
+def _refuse_gaps(run: Run, answers: Mapping[str, Answer]) -> None:
+    """A test of only the labels before the first gap would waste the others, and a gap may be a hard row."""
+    pool = run.loop.kept.pool
+    length = run.loop.extent(run.loop.truth(answers))[0]
+    usable, unusable = (sum(key in answers for key in keys) for keys in (pool.keys[:length], pool.keys[length:]))
+    need = run.need(answers)
+    if unusable > MOST_UNUSABLE * usable and not 0 < need.next_look <= len(run.entered(answers)):
+        raise StillroomError(
+            f"{unusable:,} of the labels in {run.path} cannot be used yet, because rows before them have none. Those"
+            f" were skipped, or passed over for another model or other claims. Run {command(run, 'label')} to add them,"
+            " or give the claims that the labels were entered for."
+        )
+
+
 def _table_labels(run: Run, table: Source, options: TableOptions) -> _Labels:
     given = read_given(run, table, options)
     answers = as_pool_answers(run, given, run.store.read())
     if answers:
         run.store.write(answers)
-        sample = run.loop.sample(with_skipped_rows(run, run.loop.truth(run.store.read()), given))
+        run.store.write(skipped_rows(run, given))
+        sample = run.loop.sample(run.loop.truth(run.store.read()))
         caveats: list[str] = []
     else:
         sample, caveats = as_sample(run, given)
@@ -151,38 +163,48 @@ def _policies(run: Run, sample: Sample, tested: Certification) -> dict[str, Poli
     return policies
 
 
-def _earlier_stands(run: Run, policies: dict[str, Policy], labels: _Labels) -> bool:
-    """Say whether an earlier certificate against true labels is kept. The ledger covers it whatever later looks find.
+def _outcome(run: Run, policies: dict[str, Policy], labels: _Labels, tested: Certification) -> Outcome:
+    """The ledger covers an earlier certificate against true labels, whatever later looks find.
 
-    It is kept after a failure, and beside a stricter rule for the same claims and rows, unless the labels refute it.
+    So it is kept after a failure, and beside a stricter rule for the same claims and rows, unless the labels refute it.
     """
     old = run.policy
     new = policies[run.manifest.default_policy]
-    if not old.certificate.certified or old.certificate.against != "labels":
-        return False
-
-    evidence = labels.sample.rows.evidence(run.loop.task, run.manifest.default_policy, old.certificate.goal)
-    for claim in old.certificate.claims:
-        rows, errors = evidence.tally(old.rule, claim)
-        if binom.sf(errors - 1, rows, claim.limit) < REFUTED_BELOW:
-            return False
-    if not new.certificate.certified:
-        return True
-    same = labels.from_pool and new.certificate.goal == old.certificate.goal
-    return same and old.rule.min_confidence < new.rule.min_confidence
-
-
-def _unchanged(run: Run, summary: Summary, labels: _Labels, tested: Certification) -> Summary:
-    """Reword the summary of a look that left the policies as they were."""
-    standing = f"The model keeps its earlier certificate: {promise(run.policy.certificate)}"
+    earned = old.certificate.certified and old.certificate.against == "labels"
+    if earned and _refuted(run, labels.sample):
+        return "adopted"
     if not tested.could_pass:
+        return "too few"
+
+    same = labels.from_pool and new.certificate.goal == old.certificate.goal
+    no_better = not new.certificate.certified or (same and old.rule.min_confidence < new.rule.min_confidence)
+    return "kept" if earned and no_better else "adopted"
+
+
+def _refuted(run: Run, sample: Sample) -> bool:
+    certificate = run.policy.certificate
+    evidence = sample.rows.evidence(run.loop.task, run.manifest.default_policy, certificate.goal)
+    tallies = ((*evidence.tally(run.policy.rule, claim), claim.limit) for claim in certificate.claims)
+    return any(binom.sf(errors - 1, rows, limit) < REFUTED_BELOW for rows, errors, limit in tallies)
+
+
+def _worded(run: Run, summary: Summary, labels: _Labels, outcome: Outcome, passed: bool) -> Summary:
+    """Add the caveats. Of labels that made no look, nothing is shown, or the next look could be timed by them."""
+    if outcome == "adopted":
+        return replace(summary, verdict=[*summary.verdict, *labels.caveats])
+
+    certificate = run.policy.certificate
+    standing = [f"The model keeps its earlier certificate: {promise(certificate)}"] if certificate.certified else []
+    earned = certificate.certified and certificate.against == "labels"
+    if not passed:
+        summary = replace(summary, usable="Only under its earlier certificate." if earned else summary.usable)
+    if outcome == "too few":
         count = counted(labels.sample.labels, "label")
-        cause = f"Uncertified: {count} would be too few even with no mistake, so no test was made, and nothing changed."
-        kept = [standing] if run.policy.certificate.certified else []
-        return replace(summary, verdict=[cause, *kept, *labels.caveats], errors=[])
-    if tested.certificates[run.manifest.default_policy].certified:
-        return replace(summary, verdict=[f"The new labels do not let it answer more rows. {standing}", *labels.caveats])
-    return replace(summary, usable="Only under its earlier certificate.", verdict=[summary.verdict[0], standing])
+        finding = f"Uncertified: {count} would be too few even with no mistake, so no test was made."
+        summary = replace(summary, errors=[], weakness=None)
+    else:
+        finding = "The new labels do not let it answer more rows." if passed else summary.verdict[0]
+    return replace(summary, verdict=[finding, *standing, *labels.caveats])
 
 
 def _next_step(run: Run, labels: _Labels, tested: Certification, earlier: Figures) -> Figures:
@@ -193,7 +215,10 @@ def _next_step(run: Run, labels: _Labels, tested: Certification, earlier: Figure
         wanted = 0 if certified else need.labels
         return advise(run, need, earlier).figures() | {"labels_wanted": wanted}
 
-    rows = run.loop.rows_needed(labels.sample, run.manifest.ledger)
+    shown = labels.sample
+    if not tested.could_pass:
+        shown = replace(shown, rows=shown.rows.with_truth(np.full(len(shown.rows), UNASKED)))
+    rows = run.loop.rows_needed(shown, run.manifest.ledger)
     if rows is None:
         need = replace(need, labels=None)
         return advise(run, need, earlier).figures() | {"labels_wanted": None}

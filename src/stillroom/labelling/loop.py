@@ -14,7 +14,7 @@ import numpy as np
 from stillroom.data.task import Task
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.rows import UNASKED, UNTOLD, KeptRows, ScoredRows
-from stillroom.trust.certification import Candidate, Certification, Sampling, certify
+from stillroom.trust.certification import Candidate, Certification, Sampling, certify, could_pass
 from stillroom.trust.estimate import COVERAGE_STEPS, Plan
 from stillroom.trust.evidence import Evidence
 from stillroom.trust.goal import Goal
@@ -58,16 +58,18 @@ class Need:
     available: int
     """How many more the pool can offer."""
     next_look: int
-    """How many to ask for before the next look."""
+    """How many to ask for before the next look. It is 0 if the pool is exhausted."""
+    exhausted: bool = False
+    """Whether all the pool's labels would be too few even for a perfect model."""
 
     @property
     def within_reach(self) -> bool:
-        return self.labels is not None and self.labels <= self.available
+        return self.labels is not None and self.labels <= self.available and not self.exhausted
 
     def less(self, entered: int) -> "Need":
         """Give what remains once some labels have been entered."""
         labels = self.labels and max(self.labels - entered, 0)
-        return Need(labels, max(self.available - entered, 0), max(self.next_look - entered, 0))
+        return Need(labels, max(self.available - entered, 0), max(self.next_look - entered, 0), self.exhausted)
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,14 @@ class Loop:
         return self._regions[self._planned_step]
 
     def sample(self, truth: np.ndarray) -> Sample:
-        """Give the longest beginning of the pool that lacks no label, and the other labelled audit rows.
+        """Give the longest beginning of the pool that lacks no label, and the other labelled audit rows."""
+        length, floors = self.extent(truth)
+        beginning = self.kept.pool.with_truth(truth)[np.arange(length)]
+        others = np.flatnonzero(~np.isin(self.kept.audit.keys, self.kept.pool.keys[:length]))
+        return Sample(beginning + self.kept.audit[others], floors)
+
+    def extent(self, truth: np.ndarray) -> tuple[int, Floors]:
+        """Give the length of that beginning, and the floors above which it lacks no label.
 
         The labels may have been entered for another goal or another model. So the floors are the planned ones only if
         no higher ones would use more of the labels, and are lower wherever the labels allow.
@@ -106,14 +115,10 @@ class Loop:
         used = [region[:end].sum() for region, end in zip(self._regions, ends, strict=True)]
         fullest = max(range(self._planned_step + 1), key=lambda step: (used[step], step))
         step = int(np.flatnonzero(ends >= NEARLY_AS_LONG * ends[fullest])[-1])
-        return Sample(self.kept.pool.with_truth(truth)[np.arange(ends[step])] + self.kept.audit, self._floors[step])
+        return int(ends[step]), self._floors[step]
 
     def look(self, sample: Sample, ledger: Ledger) -> Certification:
-        candidates = {
-            name: Candidate(tuning, sample.rows.evidence(self.task, name, self.goal), sample.floors[name])
-            for name, tuning in self._tuning.items()
-        }
-        return certify(candidates, Sampling(against="labels", refused=sample.untold), ledger, self.goal)
+        return certify(self._candidates(sample), Sampling(against="labels", refused=sample.untold), ledger, self.goal)
 
     def rows_needed(self, tested: Sample, ledger: Ledger) -> int | None:
         """Give about how many rows a sample needs at the next look, going by the tuning rows and by `tested`."""
@@ -121,9 +126,8 @@ class Loop:
         evidence = self._tuning[name] + tested.rows.evidence(self.task, name, self.goal)
         if not tested.labels:  # A mere presumption must not turn a user away.
             evidence = replace(evidence, unseen_error=0.0)
-        risk = ledger.risk("labels", self.goal.confidence) / len(self._tuning)
         floor = tested.floors[name] if tested.labels else 0.0
-        return Plan.of(evidence, self.goal.requirements, floor).rows_needed(risk, len(tested.rows))
+        return Plan.of(evidence, self.goal.requirements, floor).rows_needed(self._next_risk(ledger), len(tested.rows))
 
     def need(self, used: np.ndarray, tested: np.ndarray, ledger: Ledger) -> Need:
         """Plan the next look. `used` is the truth that any look has used, and `tested` that which this model's have.
@@ -133,24 +137,35 @@ class Loop:
         first_round = (used == self.kept.pool.truth).all()
         waiting = (used == UNASKED) & (self.asked | first_round)  # The first sheet passes over no row.
         available = int(waiting.sum())
-        known = len(self.kept.audit) + int((used != UNASKED).sum())
-        fewest = max(FIRST_LABELS - known, FEWEST_MORE_LABELS)
-
         if self.certified:
             return Need(0, available, min(FIRST_LABELS, available))
 
-        rows = self.rows_needed(self.sample(tested), ledger)
-        if rows is None:
-            return Need(None, available, min(fewest, available))
+        outside_audit = ~np.isin(self.kept.pool.keys, self.kept.audit.keys)
+        known = len(self.kept.audit) + int((outside_audit & (used != UNASKED)).sum())
+        fewest = max(FIRST_LABELS - known, FEWEST_MORE_LABELS)
+        labels = None
+        if (rows := self.rows_needed(self.sample(tested), ledger)) is not None:
+            # The sample must also reach as far as the labels that were given for an earlier model.
+            sizes = len(self.kept.audit) + np.cumsum(outside_audit)
+            length = max(np.searchsorted(sizes, rows) + 1, np.flatnonzero(used != self.kept.pool.truth).max(initial=0))
+            beyond_pool = max(rows - len(self.kept.audit) - int(outside_audit.sum()), 0)
+            needed = waiting[:length].sum() + beyond_pool * (1 if first_round else self.asked.mean())
+            labels = rounded_up(max(needed, fewest))
+            labels = min(labels, available) if needed <= available > 0 else labels
 
-        answered_so_far = np.flatnonzero(used != self.kept.pool.truth).max(initial=0)
-        length = max(rows - len(self.kept.audit), answered_so_far)
-        share_asked = self.asked.mean() if len(used) and not first_round else 1
-        needed = waiting[:length].sum() + max(length - len(used), 0) * share_asked
-        labels = rounded_up(max(needed, fewest))
-        if needed <= available and available:
-            labels = min(labels, available)
-        return Need(labels, available, min(labels, available))
+        whole_pool = self._candidates(self.sample(np.zeros(len(used), int)))
+        if not any(could_pass(candidate, self.goal, self._next_risk(ledger)) for candidate in whole_pool.values()):
+            return Need(labels, available, 0, exhausted=True)
+        return Need(labels, available, min(labels or fewest, available))
+
+    def _next_risk(self, ledger: Ledger) -> float:
+        return ledger.risk("labels", self.goal.confidence) / len(self._tuning)
+
+    def _candidates(self, sample: Sample) -> dict[str, Candidate]:
+        return {
+            name: Candidate(tuning, sample.rows.evidence(self.task, name, self.goal), sample.floors[name])
+            for name, tuning in self._tuning.items()
+        }
 
     @cached_property
     def _tuning(self) -> dict[str, Evidence]:

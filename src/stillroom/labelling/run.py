@@ -52,9 +52,9 @@ class Run:
         return self.manifest.policies[self.manifest.default_policy]
 
     def entered(self, answers: Mapping[str, Answer]) -> list[str]:
-        """Give the keys of the pool's answers that no look has used yet, in the order in which they were entered."""
-        in_pool = set(self.loop.kept.pool.keys)
-        return [key for key, answer in answers.items() if key in in_pool and not answer.used_by]
+        """Give the keys of the answers that the next look adds to the last, in the order in which they were entered."""
+        sampled = set(self.loop.kept.pool.keys[: self.loop.extent(self.loop.truth(answers))[0]])
+        return [key for key, answer in answers.items() if key in sampled and not answer.used_by]
 
     def need(self, answers: Mapping[str, Answer]) -> Need:
         """Plan the next look, from those of the `answers` that earlier looks have used."""

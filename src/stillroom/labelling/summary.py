@@ -58,14 +58,15 @@ def summarise(
     verdict += refusals(certificate)
     verdict += naming("Do not rely on it for", weak_spots(classes, certificate.goal.tolerated_error))
     absent = [f'"{label}"' for label, tally in classes.items() if not tally["support"]]
-    verdict += naming("Nothing is known of its skill on labels that no held-out row has:", absent)
+    verdict += naming("Nothing is known of its skill on labels that no tested row has:", absent)
     if not policy.candidate_threshold:
         verdict.append("With so few held-out rows, every label is a candidate.")
 
     errors = _errors(policy, evidence, risk, from_votes)
     if complete and len(scored):
         right = "is right on" if certificate.against == "labels" else "agrees on"
-        errors.append(f"If it sets no row aside, it {right} {1 - scored.wrong.mean():.0%}.")
+        scope = " of those that have an answer to compare with" if certificate.refused else ""
+        errors.append(f"If it sets no row aside, it {right} {1 - scored.wrong.mean():.0%}{scope}.")
     weakness = weakest_label(scored, answered, [rows.texts[row] for row in known], task.labels.values)
     return Summary(
         usable=_usable(certificate),
@@ -80,7 +81,11 @@ def summarise(
 def _usable(certificate: Certificate) -> str:
     if not certificate.certified:
         return "Not yet."
-    return "Yes, for the rows that it answers." if certificate.against == "labels" else "Only to imitate its teacher."
+    if certificate.against == "teacher":
+        return "Only to imitate its teacher."
+    if certificate.max_error is None:
+        return "Yes, for the labels that its certificate names."
+    return "Yes, for the rows that it answers."
 
 
 def _errors(policy: Policy, evidence: Evidence, risk: float, from_votes: bool) -> list[str]:

@@ -12,6 +12,7 @@ from stillroom.core.progress import counted, notice, progress, warn
 from stillroom.core.run_folder import MODEL
 from stillroom.core.tables.cells import as_text
 from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
+from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.data.record import RECORD, RoleRecord
@@ -74,12 +75,12 @@ def as_pool_answers(run: Run, given: GivenRows, known: dict[str, Answer]) -> lis
     pool = run.loop.kept.pool
     places = {key: place for place, key in enumerate(pool.keys)}
     keys = keys_of(given.texts)
-    listed = np.array([places[key] for key in keys if key in places], int)
+    in_pool = np.array([places[key] for key in keys if key in places], int)
 
     # A sheet lists the pool's open rows from the first one on. A random sample of the table would leave wide gaps.
-    unlisted = np.setdiff1d(run.loop.open_rows(run.loop.truth(known)), listed)
-    gaps = int((unlisted < listed.max(initial=0)).sum())
-    if not len(listed) or len(listed) < (1 - MOST_STRANGERS) * len(keys) or gaps > MOST_SKIPPED * len(listed):
+    unlisted = np.setdiff1d(run.loop.open_rows(run.loop.truth(known)), in_pool)
+    gaps = int((unlisted < in_pool.max(initial=0)).sum())
+    if not len(in_pool) or len(in_pool) < (1 - MOST_STRANGERS) * len(keys) or gaps > MOST_SKIPPED * len(in_pool):
         _refuse_other_sheets(run, given)
         return None
 
@@ -88,19 +89,21 @@ def as_pool_answers(run: Run, given: GivenRows, known: dict[str, Answer]) -> lis
         for key, text, truth in zip(keys, given.texts, given.truth, strict=True)
         if key in places and truth != UNASKED
     }
-    if changed := sum(key in known and known[key].truth != answer.truth for key, answer in answers.items()):
+    if changed := [
+        new.text for key, new in answers.items() if key in known and known[key].truth not in (UNTOLD, new.truth)
+    ]:
         warn(
-            f"{given.name} changes {counted(changed, 'earlier answer')}. If only the labels that the model disputes"
-            " were looked at again, the certificate flatters it."
+            f"{given.name} replaces {counted(len(changed), 'earlier answer')}, for: {listed(changed[:3])}. If only the"
+            " labels that the model disputes were looked at again, the certificate flatters it."
         )
     return list(answers.values())
 
 
-def with_skipped_rows(run: Run, truth: np.ndarray, given: GivenRows) -> np.ndarray:
-    """Count the open rows above a sheet's last label as rows that the labeller could not tell."""
+def skipped_rows(run: Run, given: GivenRows) -> list[Answer]:
+    """Give "cannot tell" for each open row that comes before a sheet's last label, in the pool's order."""
     labelled = {key for key, label in zip(keys_of(given.texts), given.truth, strict=True) if label != UNASKED}
     in_sheet = np.flatnonzero([key in labelled for key in run.loop.kept.pool.keys])
-    open_rows = run.loop.open_rows(truth)
+    open_rows = run.loop.open_rows(run.loop.truth(run.store.read()))
     skipped = open_rows[open_rows < in_sheet.max(initial=0)]
     if len(skipped) > MOST_SKIPPED * (len(skipped) + len(in_sheet)):
         raise StillroomError(
@@ -108,9 +111,7 @@ def with_skipped_rows(run: Run, truth: np.ndarray, given: GivenRows) -> np.ndarr
             " no random sample. Its labels are kept. Fill in the blank rows too, or answer them with `stillroom label"
             f" {run.path}`."
         )
-    truth = truth.copy()
-    truth[skipped] = UNTOLD
-    return truth
+    return [Answer(run.loop.kept.pool.texts[row], UNTOLD, "certify") for row in skipped]
 
 
 def as_sample(run: Run, given: GivenRows) -> tuple[Sample, list[str]]:
@@ -122,12 +123,8 @@ def as_sample(run: Run, given: GivenRows) -> tuple[Sample, list[str]]:
             f" it. Label rows that it has not seen, with `stillroom label {run.path}`."
         )
 
-    truth = given.truth.copy()
+    truth = _with_blanks_untold(given, labelled[-1])
     blank = np.flatnonzero(truth == UNASKED)
-    skipped = blank[blank < labelled[-1]]
-    if len(skipped) <= MOST_SKIPPED * (labelled[-1] + 1):
-        truth[skipped] = UNTOLD
-        blank = blank[blank > labelled[-1]]
     if len(blank):
         notice(f"Left out {counted(len(blank), 'row')} with no label.")
 
@@ -144,6 +141,23 @@ def as_sample(run: Run, given: GivenRows) -> tuple[Sample, list[str]]:
         _refuse_as_chosen(run, given.name, f"beside the run's table, {cause}")
     caveat = "The labelled rows differ somewhat from the run's table, so the result is about rows like those."
     return Sample(rows, dict.fromkeys(rows.outputs, 0.0)), [] if _alike(run, rows, table) else [caveat]
+
+
+def _with_blanks_untold(given: GivenRows, last_labelled: int) -> np.ndarray:
+    """A few blanks are rows that were too hard, and many are rows that nobody got to."""
+    blank = given.truth == UNASKED
+    if blank.mean() > MOST_SKIPPED:
+        among_labelled = blank & (np.arange(len(blank)) < last_labelled)
+        few = among_labelled.sum() <= MOST_SKIPPED * (last_labelled + 1)
+        return np.where(among_labelled & few, UNTOLD, given.truth)
+
+    # Sorting puts the rows that were too hard at the end too.
+    if (trailing := len(blank) - 1 - last_labelled) > max(1, blank.sum() - trailing):
+        raise StillroomError(
+            f"{given.name} ends with {counted(trailing, 'row')} with no label. If nobody got to them, delete them. If"
+            f' they were too hard, write "{CANNOT_TELL}" there, since to leave them out would flatter the model.'
+        )
+    return np.where(blank, UNTOLD, given.truth)
 
 
 def _encoded(run: Run, values: list[str | None], name: str) -> np.ndarray:

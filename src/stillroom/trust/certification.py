@@ -22,6 +22,8 @@ from stillroom.trust.goal import Goal, Requirement
 from stillroom.trust.ledger import Ledger, Look
 from stillroom.trust.rule import Rule
 
+LABEL_UNDERCOUNT = 1.5  # A label may have this many times the rows that the model expects it to have.
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -74,10 +76,13 @@ def certify(candidates: Mapping[str, Candidate], sampling: Sampling, ledger: Led
     look = Look(against=sampling.against, risk=whole_risk, rows=rows, test=test)
     risk = look.risk / len(candidates)
 
+    tested = any(could_pass(candidate, goal, risk) for candidate in candidates.values())
+    presumed = sampling.presumed_errors()
+
     rules = {}
     certificates = {}
     for name, candidate in candidates.items():
-        passed = most_lenient_passing(candidate, goal.requirements, risk, sampling.presumed_errors())
+        passed = most_lenient_passing(candidate, goal.requirements, risk, presumed) if tested else None
         rules[name] = rule = passed or _guess(candidate, goal)
         certificates[name] = Certificate(
             certified=passed is not None,
@@ -90,14 +95,13 @@ def certify(candidates: Mapping[str, Candidate], sampling: Sampling, ledger: Led
             representative=sampling.representative,
         )
 
-    could_pass = any(_could_pass(candidate, goal, risk) for candidate in candidates.values())
     return Certification(
         rules=rules,
         certificates=certificates,
         risk=risk,
         look=ledger.number(sampling.against, test),
-        ledger=ledger.recorded(look) if could_pass else ledger,
-        could_pass=could_pass,
+        ledger=ledger.recorded(look) if tested else ledger,
+        could_pass=tested,
     )
 
 
@@ -124,11 +128,15 @@ def _claim(audit: Evidence, rule: Rule, requirement: Requirement) -> Claim:
     return Claim(**asdict(requirement), rows=rows, loss=loss)
 
 
-def _could_pass(candidate: Candidate, goal: Goal, risk: float) -> bool:
-    """Say whether any labels of these rows would have passed. That does not depend on the labels that they have."""
+def could_pass(candidate: Candidate, goal: Goal, risk: float) -> bool:
+    """Say whether the rows are enough to pass if none is wrong. That must not depend on what their labels say."""
+    audit = candidate.audit
     for requirement in goal.requirements:
-        counted = candidate.audit.tally(Rule(candidate.floor), requirement)[0]
-        rows = len(candidate.audit) if requirement.measure == "recall" else counted
+        if requirement.measure == "recall":
+            expected = audit.expected(Rule(candidate.floor), requirement).counted.sum()
+            rows = min(int(LABEL_UNDERCOUNT * expected), len(audit))
+        else:
+            rows = audit.tally(Rule(candidate.floor), requirement)[0]
         if allowed_errors(rows, requirement.limit, risk) < 0:
             return False
     return True

@@ -194,7 +194,7 @@ function renderVerdict() {
 
   part("next").textContent = state.certified ? "Put it to work with stillroom predict." : state.outlook;
   part("next-detail").textContent = state.certified ? state.outlook
-    : steps.length ? "" : "Distil again with more rows, or give stillroom certify a random sample of new labelled rows.";
+    : certify.wanted ? "" : "To test it, give stillroom certify a random sample of new labelled rows.";
   const buttons = steps.map(([next, words], place) => Object.assign(element("button", words), {
     id: `to-${next}`, className: place || state.certified ? "" : "main", onclick: () => go(next),
   }));

@@ -65,7 +65,7 @@ class Session:
             "outlook": outlook(run, need),
             "certified": run.loop.certified is not None,
             "must_improve": must_improve,
-            "start": "improve" if picked else "certify" if entered else start,
+            "start": "improve" if picked else "certify" if entered and need.next_look else start,
             "failure": self.retraining.failure,
             "model": run.digest,
         }
@@ -145,7 +145,7 @@ def _round(
     return {
         "row": row,
         "done": len(entered),
-        "wanted": min(max(wanted, len(entered)), len(entered) + len(open_rows)),
+        "wanted": min(max(wanted, len(entered)), len(entered) + len(open_rows)) if wanted else 0,
         "cannot_tell": sum(answers[key].truth == UNTOLD for key in entered),
         "last": entered[-1] if entered else None,
     }
