@@ -92,7 +92,7 @@ class KeptRows:
     pool: ScoredRows
     """A random sample of the table that the model never saw, in the order in which it is to be labelled."""
     audit: ScoredRows
-    """The held-out rows with true labels, in the pool or not. There are none if those labels are clearly no random sample."""
+    """The held-out rows with true labels, in the pool or not. There are none if those are no random sample."""
     tuning: ScoredRows
     picks: ScoredRows
     """The rows whose labels would teach the model most, best first. They have no outputs."""
