@@ -22,8 +22,9 @@ from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.certification import certify
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.tuning import NOVELTY_ROWS, Pass, Tuning
+from stillroom.distillation.tuning import Pass, Tuning
 from stillroom.inference.policy import Route
+from stillroom.students.calibration import NOVELTY_ROWS
 from stillroom.teachers.labels import LabelsTeacher
 from stillroom.teachers.protocol import Teaching
 from stillroom.teachers.votes import VotesTeacher
@@ -82,7 +83,7 @@ class SimulatedModel:
     def __init__(self, rows, random, routes=1):
         self.task = Task(None)
         self.routes = {str(number): Route((str(number),)) for number in range(routes)}
-        self.default_route = "0"
+        self.default_route = self.whole_route = "0"
         self.place = {text: place for place, text in enumerate(rows["text"])}
         self.outputs = {}
         truth, confidence, novelty, error = rows.select("truth", "confidence", "novelty", "error").to_numpy().T

@@ -92,7 +92,12 @@ def test_a_certificate_states_what_was_tested_and_found():
         "errors": 3,
     }
     (look,) = tested.ledger.looks
-    assert (look.against, look.rows, look.risk, tested.risk) == ("teacher", 320, pytest.approx(0.12), look.risk)
+    assert (look.against, look.rows, look.risk, tested.risks["only"]) == (
+        "teacher",
+        320,
+        pytest.approx(0.12),
+        look.risk,
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,7 @@ def test_rows_passed_over_count_as_errors_only_beside_a_sample_that_is_not_rando
 def test_policies_divide_the_risk_of_their_one_look():
     tested = certify(dict.fromkeys("abc", Candidate(sure(100), sure(76))), LABELS, Ledger(), GOAL)
 
-    assert tested.risk == pytest.approx(0.02)
+    assert tested.risks == pytest.approx(dict.fromkeys("abc", 0.02))
     assert not any(certificate.certified for certificate in tested.certificates.values())
     assert tested.ledger.looks == ()  # At that risk, 76 rows could not have passed.
 
@@ -125,8 +130,8 @@ def test_a_repeated_test_is_the_same_look_and_any_change_is_a_new_one():
     again = one_look(sure(200), ledger=changed[0].ledger)
 
     assert [(tested.look, len(tested.ledger.looks)) for tested in changed] == [(2, 2)] * len(changed)
-    assert (again.look, again.risk, again.ledger) == (1, first.risk, changed[0].ledger)
-    assert changed[0].risk == pytest.approx(0.02)
+    assert (again.look, again.risks, again.ledger) == (1, first.risks, changed[0].ledger)
+    assert changed[0].risks["only"] == pytest.approx(0.02)
 
 
 @pytest.mark.parametrize(("rows", "errors", "looks"), [(54, 0, 0), (55, 0, 1), (55, 30, 1)])

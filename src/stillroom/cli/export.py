@@ -12,7 +12,7 @@ def export(
     /,
     *,
     out: Annotated[Path, Parameter(help="A new folder.")],
-    budget: Annotated[str | None, Parameter(help="For an elastic model: keep only this budget, or only auto.")] = None,
+    budget: Annotated[str | None, Parameter(help="Keep only what this budget needs, and make it the default.")] = None,
 ) -> None:
     """Copy what a classifier needs to predict, and no more.
 

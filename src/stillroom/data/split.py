@@ -53,7 +53,7 @@ class _Portion:
         return int(np.clip(self.share * rows, min(self.fewest, np.ceil(self.share_of_few * rows)), self.most))
 
 
-TEACHER_AUDIT = _Portion(share=0.12, share_of_few=1 / 4, fewest=60, most=2000)
+TEACHER_AUDIT = _Portion(share=0.12, share_of_few=1 / 4, fewest=70, most=2000)
 TEACHER_TUNING = _Portion(share=0.06, share_of_few=1 / 8, fewest=40, most=1000)
 
 

@@ -10,7 +10,7 @@ from stillroom.data.opinions import Opinions
 from stillroom.data.split import Audit, eligible
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning
-from stillroom.inference.policy import Outputs, Policy
+from stillroom.inference.policy import Outputs, Policy, risk_weights
 from stillroom.labelling.rows import UNASKED, ScoredRows
 from stillroom.trust import certification
 from stillroom.trust.certification import Candidate, Sampling
@@ -25,7 +25,7 @@ class Audited:
     policies: dict[str, Policy]
     ledger: Ledger
     look: int
-    risk: float
+    risks: dict[str, float]
     """The risk at which each policy was tested."""
     clustered: bool
     """Whether the rows with labels or votes lie in one part of the table."""
@@ -52,9 +52,10 @@ def certify(
     rows = ScoredRows(audit.rows.cells, truth, {name: each.outputs for name, each in passes.items()})
     tuning_rows = scored_tuning_rows(tuning)
     candidates = {
-        name: Candidate(tuning_rows.evidence(task, name, goal), rows.evidence(task, name, goal)) for name in passes
+        name: Candidate(tuning_rows.evidence(task, name, goal), rows.evidence(task, name, goal), weight=weight)
+        for name, weight in risk_weights(passes, model.default_route).items()
     }
-    whole_route = model.default_route
+    whole_route = model.whole_route
     representative, together = _check_sample(task, audit, passes[whole_route].outputs, tuning, whole_route)
     sampling = Sampling(
         against=audit.against, refused=int((~known).sum()), representative=representative, passed_over=audit.passed_over
@@ -74,7 +75,7 @@ def certify(
         policies={name: policy(name) for name in passes},
         ledger=tested.ledger,
         look=tested.look,
-        risk=tested.risk,
+        risks=tested.risks,
         clustered=together,
         passes=passes,
         rows=rows,

@@ -9,8 +9,9 @@ from stillroom.data.task import Task
 from stillroom.distillation.choice import choose
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
-from stillroom.distillation.tuning import NOVELTY_ROWS
 from stillroom.inference.assessment import Figures
+from stillroom.students.calibration import NOVELTY_ROWS
+from stillroom.students.exits.stages import MOST_ROWS
 from stillroom.students.learners.base import CPU_EFFICIENCY, Learner
 from stillroom.teachers.protocol import Cost
 from stillroom.trust.goal import Goal
@@ -47,7 +48,8 @@ def _student(learner: Learner, development: Rows, cost: Cost, audit: Audit) -> F
 
     # Beside a teacher that learns from the labels, the control embeds only the labelled rows.
     embedded = int(development.labelled[roles.training].sum()) if cost.roles else trained
-    exported = min(trained, NOVELTY_ROWS) + len(roles.reference) + held_out + reserve
+    most_read = MOST_ROWS if learner.gets_cheap_stages else NOVELTY_ROWS
+    exported = min(trained, most_read) + len(roles.reference) + held_out + reserve
     embedded = 0 if learner.name in cost.embedded_by else embedded + held_out
     passes = learner.training_passes(trained, len(roles.tuning)) + learner.reading_passes(embedded, exported)
     flops = passes * learner.flops_per_row(development.texts_at(roles.training[:TYPICAL_ROWS]))

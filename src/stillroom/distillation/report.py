@@ -14,11 +14,12 @@ from stillroom.data.split import Audit
 from stillroom.data.supervision import Supervision
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.certification import Audited
-from stillroom.distillation.tuning import Pass, StagedModel, Tuning, judged_rows
+from stillroom.distillation.tuning import Pass, StagedModel, Tuning
 from stillroom.inference.assessment import Figures, overall, per_class
 from stillroom.inference.policy import Outputs
 from stillroom.labelling.results import verdict_figures
 from stillroom.labelling.summary import Summary, summarise
+from stillroom.students.calibration import judged_rows
 from stillroom.students.control import Regression
 from stillroom.students.label_errors import find_label_errors
 from stillroom.students.learners.base import Learner, Trained
@@ -67,12 +68,13 @@ def build_report(steps: Steps) -> Report:
     teaching = steps.teaching
     audited = steps.audited
     policy = audited.policies[steps.model.default_route]
-    whole = audited.passes[steps.model.default_route]
+    shipped = audited.passes[steps.model.default_route]
+    whole = audited.passes[steps.model.whole_route]
 
     # The figures leave out the rows that the teacher refused, since those have no right answer.
     known = audited.truth != NO_LABEL
-    student = task.scored(whole.outputs["probabilities"][known], audited.truth[known])
-    answered = policy.rule.answers(student.confidence, whole.outputs["novelty"][known])
+    student = task.scored(shipped.outputs["probabilities"][known], audited.truth[known])
+    answered = policy.rule.answers(student.confidence, shipped.outputs["novelty"][known])
     classes = per_class(student, answered, task.labels.values)
 
     control, control_temperature = _control(steps)
@@ -80,14 +82,16 @@ def build_report(steps: Steps) -> Report:
     taught = np.flatnonzero(steps.audit_opinions.answered)
     if steps.audit.against == "labels" and len(taught):
         scored["teacher"] = task.scored(steps.audit_opinions[taught].mean(), audited.truth[taught])
-    epistemic = _epistemic(steps.audit_opinions, whole.outputs)
+    epistemic = _epistemic(steps.audit_opinions, shipped.outputs)
 
     history = steps.trained.history
-    candidates = candidate_mask(whole.outputs["probabilities"], policy.candidate_threshold)
+    candidates = candidate_mask(shipped.outputs["probabilities"], policy.candidate_threshold)
     route = steps.model.default_route
-    summary = summarise(task, route, policy, audited.rows, audited.risk, teaching.kind == "votes", audited.clustered)
+    summary = summarise(
+        task, route, policy, audited.rows, audited.risks[route], teaching.kind == "votes", audited.clustered
+    )
     objections, requests = _about_the_teacher(teaching)
-    metrics = verdict_figures(policy, summary, audited.look, audited.risk) | {
+    metrics = verdict_figures(policy, summary, audited.look, audited.risks[route]) | {
         "verdict": [*objections, *summary.verdict, *requests],
         "warnings": [*objections, *requests],
         "measured_against": steps.audit.against,
@@ -100,7 +104,7 @@ def build_report(steps: Steps) -> Report:
         "epistemic": epistemic and _agreement(*epistemic),
         "prompts": {str(prompt): weight for prompt, weight in teaching.prompts.items()},
         "prompts_per_row": teaching.prompts_per_row,
-        "speed": _speed(teaching.seconds_per_row, whole),
+        "speed": _speed(teaching.seconds_per_row, shipped),
         "budgets": _budgets(steps.model, audited),
         "int8": _int8(task, steps.model.run_in_float(steps.audit.rows.texts), whole, audited.truth),
         "training": {"steps": history.step, "kept_step": history.best[0], "checks": history.checks},
@@ -109,7 +113,7 @@ def build_report(steps: Steps) -> Report:
         metrics=metrics,
         summary=summary,
         scored=scored,
-        uncertain=_uncertain(task, steps.audit.rows, whole.outputs),
+        uncertain=_uncertain(task, steps.audit.rows, shipped.outputs),
         doubtful=_doubtful(steps),
         disagreement=epistemic and epistemic[:2],
         regression=steps.trained.control,
@@ -190,10 +194,10 @@ def _speed(teacher_seconds: float, student: Pass) -> Figures:
 def _budgets(model: StagedModel, audited: Audited) -> dict[str, Figures]:
     """Give the figures of each way to run a model that has budgets."""
     budgets = {stage.name: stage.budget for stage in model.stages}
-    if budgets[model.default_route] is None:
+    if len(budgets) == 1 and budgets[model.whole_route] is None:
         return {}
     known = audited.truth != NO_LABEL
-    whole = audited.passes[model.default_route].outputs["probabilities"].astype(float)
+    whole = audited.passes[model.whole_route].outputs["probabilities"].astype(float)
 
     result = {}
     for name, policy in audited.policies.items():
@@ -201,8 +205,11 @@ def _budgets(model: StagedModel, audited: Audited) -> dict[str, Figures]:
         probabilities = run.outputs["probabilities"].astype(float)
         result[name] = overall(model.task.scored(probabilities[known], audited.truth[known])) | {
             "budgets": [budgets[stage] for stage in policy.route.stages],
-            "tested_at": 1 - audited.risk,
+            "tested_at": 1 - audited.risks[name],
             "rerun": float((run.outputs["stop"] > 0).mean()),
+            "leaving": {
+                stage: float((run.outputs["stop"] == place).mean()) for place, stage in enumerate(policy.route.stages)
+            },
             "milliseconds": 1000 / run.rows_per_second,
             "megabytes": run.megabytes,
             "kl": float(rel_entr(whole, probabilities.clip(min=SMALLEST_PROBABILITY)).sum(1).mean().clip(min=0)),
@@ -241,7 +248,7 @@ def _uncertain(task: Task, audit: Rows, outputs: Outputs) -> list[Figures]:
 def _doubtful(steps: Steps) -> list[Figures]:
     task = steps.model.task
     supervision = steps.supervision
-    tuning = steps.tuning.outputs[steps.model.default_route]["probabilities"][: len(supervision.roles.tuning)]
+    tuning = steps.tuning.outputs[steps.model.whole_route]["probabilities"][: len(supervision.roles.tuning)]
     errors = find_label_errors(task, supervision, tuning, steps.learner.embed)
 
     rows = supervision.rows[errors.rows[:DOUBTFUL_ROWS]]

@@ -162,7 +162,7 @@ def _record(steps: Steps) -> RoleRecord:
     rows = steps.supervision.rows
     audit = steps.audit
     texts: dict[Role, list[str]] = {
-        "training": rows.texts_at(steps.supervision.roles.training),
+        "training": [*rows.texts_at(steps.supervision.roles.training), *steps.tuning.further_texts],
         "tuning": steps.tuning.rows.texts,
         "audit": audit.rows.texts,
         "reserve": sorted(set(audit.pool.texts) - set(audit.rows.texts)),

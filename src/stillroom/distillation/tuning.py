@@ -5,37 +5,32 @@ are used.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import onnx
 from tokenizers import Tokenizer
 
 from stillroom.core.progress import progress
 from stillroom.core.tokens import tokenize
 from stillroom.data.rows import Rows
-from stillroom.data.split import audited_by_labels
 from stillroom.data.supervision import Supervision
-from stillroom.data.task import NO_LABEL, Task
+from stillroom.data.task import Task
 from stillroom.inference.cascade import choose_cascade
-from stillroom.inference.policy import AUTO, GRAPH, Outputs, Route, Stage
+from stillroom.inference.policy import AUTO, FULL, GRAPH, NEVER, Outputs, Route, Stage
 from stillroom.inference.runtime import Runtime
+from stillroom.inference.stages import Stages, along, distinct_stages, is_segmented
+from stillroom.students.calibration import Calibrated, Calibrator
+from stillroom.students.exits.policy import choose_exits
+from stillroom.students.exits.stages import further_rows, write_encoder_stages
 from stillroom.students.export.network import save_graph
 from stillroom.students.export.quantization import quantize
-from stillroom.students.export.trust import add_trust
-from stillroom.students.learners.base import Learner
-from stillroom.trust.calibration import fit_temperature
-from stillroom.trust.novelty import fit_novelty
+from stillroom.students.learners.base import Exported, Learner
 
-NOVELTY_ROWS = 1500
-NOVELTY_ROWS_PER_CLASS = 60
 SCALE_ROWS = 128  # These set the scales of the 8-bit activations.
 WARM_UP_ROWS = 8
-
-Tokens = list[list[int]]
+STAGE_OVERHEAD = 0.01  # What any stage costs beside its blocks, as a share of the whole encoder.
 
 
 @dataclass(frozen=True)
@@ -65,37 +60,46 @@ class StagedModel:
         return self.float_graph is not None
 
     @property
-    def default_route(self) -> str:
+    def whole_route(self) -> str:
         return self.stages[-1].name
+
+    @property
+    def default_route(self) -> str:
+        return AUTO if self.stages[0].static else self.whole_route
 
     def run(self, texts: Sequence[str]) -> dict[str, Pass]:
         """Give each route's pass over `texts`. Each stage runs once, on all of them."""
+        stages = Stages(self.folder, distinct_stages(self.stages), self.pad_id, self.int8)
+        stages.run_all(tokenize(self.tokenizer, texts[:WARM_UP_ROWS])[0])
+        start = time.perf_counter()
         tokens = tokenize(self.tokenizer, texts)[0]
-        passes = {stage.name: self._timed(self.folder / stage.graph, tokens, self.int8) for stage in self.stages}
-        shared_megabytes = _external_megabytes(self.folder)
+        tokenizing = time.perf_counter() - start
 
-        def along(route: Route) -> Pass:
-            outputs = follow(self.task, route, {name: each.outputs for name, each in passes.items()})
-            stages = [passes[name] for name in route.stages]
-            seconds = sum((outputs["stop"] >= place).mean() / one.rows_per_second for place, one in enumerate(stages))
-            megabytes = sum(one.megabytes - shared_megabytes for one in stages) + shared_megabytes
-            return Pass(outputs, float(1 / seconds), megabytes)
+        outputs, seconds = stages.run_all(tokens)
+        if is_segmented(self.stages):
+            seconds[self.whole_route] = sum(seconds[stage.name] for stage in self.stages[1:-1])
 
-        return {name: along(route) for name, route in self.routes.items()}
+        def pass_of(route: Route) -> Pass:
+            followed = along(self.task, route, self.stages, outputs)
+            spent = sum((followed["stop"] >= place).mean() * seconds[name] for place, name in enumerate(route.stages))
+            return Pass(followed, float(len(texts) / (tokenizing + spent)), self._megabytes(route))
+
+        return {name: pass_of(route) for name, route in self.routes.items()}
 
     def run_in_float(self, texts: Sequence[str]) -> Pass | None:
         """Give the pass of `float_graph`, if there is one."""
         if self.float_graph is None:
             return None
-        return self._timed(self.float_graph, tokenize(self.tokenizer, texts)[0], int8=False)
-
-    def _timed(self, graph: Path, tokens: Tokens, int8: bool) -> Pass:
-        runtime = Runtime(graph, self.pad_id, int8)
-        runtime.run(tokens[:WARM_UP_ROWS])
+        runtime = Runtime(self.float_graph, self.pad_id)
+        runtime.run(tokenize(self.tokenizer, texts[:WARM_UP_ROWS])[0])
         start = time.perf_counter()
-        outputs = runtime.run(tokens)
-        seconds = time.perf_counter() - start
-        return Pass(outputs, len(tokens) / seconds, graph.stat().st_size / 1e6 + _external_megabytes(graph.parent))
+        outputs = runtime.run(tokenize(self.tokenizer, texts)[0])
+        return Pass(outputs, len(texts) / (time.perf_counter() - start), _megabytes(self.float_graph.parent, {GRAPH}))
+
+    def _megabytes(self, route: Route) -> float:
+        stages = [stage for stage in self.stages if stage.name in route.stages]
+        reads_whole = is_segmented(self.stages) and len(stages) > 1
+        return _megabytes(self.folder, {stage.graph for stage in stages} | ({GRAPH} if reads_whole else set()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,123 +118,84 @@ class Tuning:
     """A random sample of the training rows."""
     trained_outputs: Outputs
     """The whole model's probabilities and novelty on those."""
-
-
-class _Calibrated(NamedTuple):
-    temperature: float
-    held_out: Outputs
-    trained: Outputs
+    further_texts: Sequence[str] = ()
+    """The rows that neither a label nor the teacher answered, and that the whole model taught to its cheap stages."""
 
 
 def tune(
     learner: Learner, supervision: Supervision, int8: bool, folder: Path, work: Path
 ) -> tuple[StagedModel, Tuning]:
     """Write each stage of the trained student to `folder`. Files that do not ship go to `work`."""
-    task = learner.task
-    calibrator = _Calibrator(learner, supervision, int8)
+    calibrator = Calibrator(learner, supervision, int8)
     float_graph = work / "float" / GRAPH if int8 else None
+    further_texts: list[str] = []
 
-    calibrated = {}
-    exports = learner.export(folder)
+    calibrated: dict[Stage, Calibrated] = {}
     title = "Calibrating" if len(learner.stage_costs) > 1 else None  # One stage has no progress to show.
+    exports = learner.export(folder)
     with progress(title, sum(learner.stage_costs.values())) as advance:
         for exported in exports:
-            stage = exported.stage
             if float_graph:
-                float_graph.parent.mkdir(exist_ok=True)
-                save_graph(exported.graph, float_graph)
-                sample = learner.tokens(supervision.rows.texts_at(supervision.roles.training[:SCALE_ROWS]))
-                quantize(exported.graph, sample, learner.student.pad_id, work / "ranges.onnx")
-            calibrated[stage.name] = calibrator.write(exported.graph, folder / stage.graph)
-            advance(learner.stage_costs[stage])
+                _quantize(exported, learner, supervision, float_graph)
+            if exported.layout:
+                further_texts = further_rows(learner, supervision)
+                calibrated |= write_encoder_stages(exported.graph, exported.layout, calibrator, further_texts, folder)
+            else:
+                calibrated[exported.stage] = calibrator.write(exported.graph, folder / exported.stage.graph)
+            advance(learner.stage_costs[exported.stage])
 
-    outputs = {name: each.held_out for name, each in calibrated.items()}
-    routes = {name: Route((name,)) for name in outputs}
-    if len(routes) > 1:
-        probabilities = {name: each["probabilities"] for name, each in outputs.items()}
-        costs = {stage.name: cost for stage, cost in learner.stage_costs.items()}
-        routes[AUTO] = choose_cascade(task, probabilities, costs)
-
+    stages = tuple(calibrated)
+    outputs = {stage.name: calibrated[stage].held_out for stage in distinct_stages(stages)}
+    routes = _encoder_routes(learner.task, stages, outputs) if stages[0].static else _separate_routes(learner, outputs)
     model = StagedModel(
-        task=task,
+        task=learner.task,
         folder=folder,
         tokenizer=learner.tokenizer,
         pad_id=learner.student.pad_id,
-        stages=tuple(learner.stage_costs),
+        stages=stages,
         routes=routes,
         float_graph=float_graph,
     )
     tuning = Tuning(
         rows=calibrator.held_out_rows,
         truth=calibrator.truth(),
-        outputs={name: follow(task, route, outputs) for name, route in routes.items()},
-        temperature=calibrated[model.default_route].temperature,
+        outputs={name: along(learner.task, route, stages, outputs) for name, route in routes.items()},
+        temperature=calibrated[stages[-1]].temperature,
         trained_rows=calibrator.trained_rows,
-        trained_outputs=calibrated[model.default_route].trained,
+        trained_outputs=calibrated[stages[-1]].trained,
+        further_texts=further_texts,
     )
     return model, tuning
 
 
-def follow(task: Task, route: Route, outputs: Mapping[str, Outputs]) -> Outputs:
-    """Give what `route` makes of rows on which every stage has been run already."""
-
-    def looked_up(stage: str, rows: np.ndarray) -> Outputs:
-        return {name: values[rows] for name, values in outputs[stage].items()}
-
-    return route.follow(task, len(outputs[route.stages[0]]["novelty"]), looked_up)
+def _quantize(exported: Exported, learner: Learner, supervision: Supervision, float_graph: Path) -> None:
+    float_graph.parent.mkdir(exist_ok=True)
+    save_graph(exported.graph, float_graph)
+    sample = learner.tokens(supervision.rows.texts_at(supervision.roles.training[:SCALE_ROWS]))
+    quantize(exported.graph, sample, learner.student.pad_id, float_graph.parents[1] / "ranges.onnx")
 
 
-def judged_rows(supervision: Supervision) -> np.ndarray:
-    """Give the places among the tuning rows of those that set a temperature: the labelled ones, if labels audit."""
-    labelled = supervision.rows.labelled[supervision.roles.tuning]
-    return np.flatnonzero(labelled | (not audited_by_labels(supervision.rows)))
+def _separate_routes(learner: Learner, outputs: dict[str, Outputs]) -> dict[str, Route]:
+    """Each of these stages starts from the tokens."""
+    routes = {name: Route((name,)) for name in outputs}
+    if len(routes) > 1:
+        probabilities = {name: each["probabilities"] for name, each in outputs.items()}
+        costs = {stage.name: cost for stage, cost in learner.stage_costs.items()}
+        routes[AUTO] = choose_cascade(learner.task, probabilities, costs)
+    return routes
 
 
-class _Calibrator:
-    """It gives any graph of one student its temperature and its novelty."""
+def _encoder_routes(task: Task, stages: Sequence[Stage], outputs: dict[str, Outputs]) -> dict[str, Route]:
+    """Each of these stages goes on from the one before it."""
+    names = tuple(outputs)
+    routes = {name: Route(names[: place + 1], (NEVER,) * place) for place, name in enumerate(names[:-1])}
 
-    def __init__(self, learner: Learner, supervision: Supervision, int8: bool) -> None:
-        rows = supervision.rows
-        roles = supervision.roles
-        self.task = learner.task
-        self.pad_id = learner.student.pad_id
-        self.int8 = int8
-
-        trained = np.sort(roles.training)[: max(NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS * len(rows.labels))]
-        self.trained_rows = rows[trained]
-        self.trained = learner.tokens(self.trained_rows.texts)
-        self.trained_classes = self.task.decide(supervision.targets(trained).mean)
-
-        self.held_out_rows = rows[np.r_[roles.tuning, roles.reference]]
-        self.held_out = learner.tokens(self.held_out_rows.texts)
-        self.judged = judged_rows(supervision)
-        self.targets = supervision.targets(roles.tuning).mean[self.judged]
-
-    def truth(self) -> np.ndarray:
-        truth = np.full(len(self.held_out), NO_LABEL)
-        truth[self.judged] = self.task.decide(self.targets)
-        return truth
-
-    def write(self, graph: onnx.ModelProto, path: Path) -> _Calibrated:
-        """Save the calibrated graph. Give its temperature and its outputs."""
-        save_graph(graph, path)
-        network = Runtime(path, self.pad_id, self.int8)
-        held_out = network.run(self.held_out)
-        trained = network.run(self.trained)
-        novelty = fit_novelty(trained, self.trained_classes, held_out)
-        del network  # Windows cannot replace a file that is mapped.
-
-        temperature = fit_temperature(held_out["logits"][self.judged], self.targets)
-        add_trust(graph, len(self.task.labels), temperature, novelty)
-        save_graph(graph, path)
-
-        def calibrated(raw: Outputs) -> Outputs:
-            probabilities = self.task.probabilities(raw["logits"], temperature)
-            return {"probabilities": probabilities, "novelty": novelty.percentile(raw)}
-
-        return _Calibrated(temperature, calibrated(held_out), calibrated(trained))
+    blocks = np.array([1 if stage.budget is None else stage.budget for stage in distinct_stages(stages)])
+    costs = np.diff(blocks, prepend=0) / blocks[-1] + STAGE_OVERHEAD
+    return routes | {FULL: Route((FULL,)), AUTO: choose_exits(task, outputs, dict(zip(names, costs, strict=True)))}
 
 
-def _external_megabytes(folder: Path) -> float:
-    """Give the size of the weights that the graphs keep outside their own files."""
-    return sum(file.stat().st_size for file in folder.glob(f"{GRAPH}.data")) / 1e6
+def _megabytes(folder: Path, graphs: set[str]) -> float:
+    """Give the size of some graphs, with the weights that they keep outside their own files."""
+    files = [*(folder / graph for graph in graphs), *folder.glob(f"{GRAPH}.data")]
+    return sum(file.stat().st_size for file in files) / 1e6

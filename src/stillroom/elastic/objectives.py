@@ -27,6 +27,10 @@ def budget_loss(
     anchor, taught = run(full)
     if objective == "anchored":
         return anchor + loss
+    return anchor + loss + distillation_loss(logits, taught).to(loss.device)
+
+
+def distillation_loss(logits: torch.Tensor, taught: torch.Tensor) -> torch.Tensor:
+    """Give the weighted `KL(taught ‖ logits)`, which moves only `logits`."""
     said, meant = ((scores.float() / TEMPERATURE).log_softmax(1) for scores in (logits, taught.detach()))
-    divergence = kl_div(said, meant, reduction="batchmean", log_target=True)
-    return anchor + loss + WEIGHT * TEMPERATURE**2 * divergence.to(loss.device)
+    return WEIGHT * TEMPERATURE**2 * kl_div(said, meant, reduction="batchmean", log_target=True)

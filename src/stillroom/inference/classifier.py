@@ -17,7 +17,7 @@ from stillroom.core.tokens import token_limit, tokenize
 from stillroom.data.task import Task
 from stillroom.inference.folder import MANIFEST, TOKENIZER, Manifest, damaged, locate
 from stillroom.inference.policy import Outputs
-from stillroom.inference.runtime import Runtime
+from stillroom.inference.stages import Stages
 from stillroom.trust.conformal import candidate_mask
 from stillroom.trust.drift import DriftWatch
 from stillroom.trust.rule import Rule
@@ -34,7 +34,7 @@ class Scores:
     epistemic: np.ndarray
     novelty: np.ndarray
     budget: np.ndarray
-    """It is NaN throughout, unless the model has budgets."""
+    """That of the stage where a row stopped. It is NaN for a stage that has none."""
     cut: np.ndarray
     """This marks the texts of which only the beginning was read."""
 
@@ -52,18 +52,11 @@ class Engine:
 
         stages = self.manifest.stages_of(self.policy)
         self._budgets = np.array([stage.budget for stage in stages], dtype=float)
-        self.runtimes = {
-            stage.name: Runtime(folder / stage.graph, self.manifest.pad_id, self.manifest.int8) for stage in stages
-        }
-        for runtime in self.runtimes.values():
+        self.stages = Stages(folder, stages, self.manifest.pad_id, self.manifest.int8)
+        for runtime in self.stages.runtimes.values():
             shapes = {output.name: output.shape[1:] for output in runtime.session.get_outputs()}
             if shapes.get("probabilities") != [len(self.task.labels)]:
                 raise damaged(folder, MANIFEST)
-
-    @property
-    def budget(self) -> str | None:
-        """The budget with which another process opens this same policy."""
-        return self.policy_name if self.manifest.has_budgets else None
 
     def score(self, texts: list[str]) -> tuple[Scores, int]:
         """Also gives the number of texts that were cut."""
@@ -80,10 +73,7 @@ class Engine:
         return scores, int(scores.cut.sum())
 
     def _run(self, tokens: list[list[int]]) -> Outputs:
-        def run(stage: str, rows: np.ndarray) -> Outputs:
-            return self.runtimes[stage].run([tokens[row] for row in rows])
-
-        outputs = self.policy.route.follow(self.task, len(tokens), run)
+        outputs = self.stages.follow(self.task, self.policy.route, tokens)
         outputs["budget"] = self._budgets[outputs.pop("stop")]
         return outputs
 
@@ -115,7 +105,7 @@ class Engine:
         ]
         if probabilities:
             columns += [_numbers(f"p_{label}", scores.probabilities[:, i]) for i, label in enumerate(labels)]
-        if self.manifest.has_budgets:
+        if self.manifest.is_elastic:
             columns.append(_numbers("budget", scores.budget).cast(pl.Int64))
         return pl.DataFrame(columns)
 
@@ -134,7 +124,8 @@ class Classifier:
     def from_pretrained(cls, model: str | Path, *, budget: int | str | None = None) -> "Classifier":
         """Open a model folder, a run folder or a Hugging Face Hub id.
 
-        An elastic model runs at `budget`: a number of channels, or "auto". If that is unset, it runs at its largest.
+        It runs at `budget`: "auto", "full", or a number of an encoder's blocks or an elastic model's channels. If that
+        is unset, an encoder runs at "auto", and an elastic model at its largest.
         """
         return cls(locate(model), budget=budget)
 

@@ -16,7 +16,8 @@ from stillroom.core.hashing import file_digest
 from stillroom.core.labels import LabelSet
 from stillroom.data.task import TaskKind
 from stillroom.inference.migration import from_format_1
-from stillroom.inference.policy import Policy, Stage
+from stillroom.inference.policy import AUTO, FULL, Policy, Stage
+from stillroom.inference.stages import is_segmented
 from stillroom.trust.ledger import Ledger
 
 FORMAT = 2
@@ -55,21 +56,29 @@ class Manifest:
             raise ValueError("A policy or a stage is named and not defined.")
 
     @property
-    def has_budgets(self) -> bool:
+    def is_elastic(self) -> bool:
+        """Whether it is an elastic state-space model, whose predictions have the column `budget`."""
         return self.stages[-1].budget is not None
 
     def policy_name(self, budget: int | str | None) -> str:
         """Give the name of the policy that a user's `budget` stands for."""
         if budget is None:
             return self.default_policy
-        if not self.has_budgets:
+        name = str(budget).strip().lower()
+        whole = self.stages[-1].name
+        if name == FULL or (is_segmented(self.stages) and name == self.stages[-2].name):
+            name = name if name in self.policies else whole
+        if name == AUTO and list(self.policies) == [FULL]:
+            name = FULL
+        if name in self.policies:
+            return name
+
+        if list(self.policies) == [FULL]:
             raise StillroomError(
-                f"This model's student, {self.student}, is not elastic, so it has no budgets. Drop the budget, or"
-                " distil with --student elastic."
+                f"This model, made of {self.student}, has only one stage, so it has no budgets. Drop the budget, or"
+                " distil with an encoder as the student, or with --student elastic."
             )
-        if (name := str(budget).strip().lower()) not in self.policies:
-            raise StillroomError(f"This model has no budget {budget}. Give one of {', '.join(self.policies)}.")
-        return name
+        raise StillroomError(f"This model has no budget {budget}. Give one of {', '.join(self.policies)}.")
 
     def stages_of(self, policy: Policy) -> list[Stage]:
         by_name = {stage.name: stage for stage in self.stages}

@@ -55,6 +55,6 @@ def predict_folder(engine: Engine, root: Path, out: Path, settings: PredictSetti
 
 def _recipe(engine: Engine, table: ParquetFolder, settings: PredictSettings) -> str:
     files = [(part.path.relative_to(table.root).as_posix(), part.path.stat()) for part in table.parts]
-    flags = settings.text_column, settings.probabilities, settings.prefix, engine.budget
+    flags = settings.text_column, settings.probabilities, settings.prefix, engine.policy_name
     model = (engine.folder / MANIFEST).read_text(encoding="utf-8")
     return fingerprint(model, flags, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])[:16]

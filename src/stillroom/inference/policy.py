@@ -1,6 +1,6 @@
 """Stages, and the policy that takes a row through them to an answer or sets it aside."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,19 +12,25 @@ from stillroom.trust.rule import Rule
 GRAPH = "model.onnx"
 FULL = "full"
 AUTO = "auto"
+MAIN_WEIGHTS = {AUTO: 0.7, FULL: 0.2}
 
 Outputs = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One graph that scores a text at one cost. Its calibration and its novelty are inside the graph."""
+    """One graph that scores a text at one cost. Its calibration and its novelty are inside the graph.
+
+    Beside the tokens, it may read outputs of the stages before it in a route, by their names.
+    """
 
     name: str
     graph: str
     """The name of its file. The whole model's is always `model.onnx`."""
     budget: int | None = None
-    """What the column `budget` says of a row that it answers. A model with no budgets has no such column."""
+    """An elastic model's channels, or an encoder's blocks up to the stage's end. It is None for a whole encoder."""
+    static: bool = False
+    """Whether it is an encoder's first stage, which runs no block."""
 
     @classmethod
     def at(cls, budget: int, largest: int) -> "Stage":
@@ -32,6 +38,8 @@ class Stage:
 
 
 WHOLE_MODEL = Stage(FULL, GRAPH)
+STATIC = Stage("0", "model.k0.onnx", 0, static=True)
+NEVER = Rule(min_confidence=2.0)  # No row leaves by this exit.
 
 
 @dataclass(frozen=True)
@@ -73,3 +81,11 @@ class Policy:
     """It decides whether a row is answered or set aside, from the outputs of the stage where the row stopped."""
     candidate_threshold: float
     certificate: Certificate
+
+
+def risk_weights(policies: Collection[str], default: str) -> dict[str, float]:
+    """Give each policy's share of a look's risk. Where a cascade is the default, most users never run another."""
+    if default != AUTO or FULL not in policies:
+        return dict.fromkeys(policies, 1 / len(policies))
+    rest = (1 - sum(MAIN_WEIGHTS.values())) / max(len(policies) - len(MAIN_WEIGHTS), 1)
+    return {name: MAIN_WEIGHTS.get(name, rest) for name in policies}

@@ -15,7 +15,9 @@ KEY_VARIABLE = "STILLROOM_API_KEY"
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(Checked):
     budget: str | None = None
-    """For an elastic model: how many channels to run, or auto to run few and rerun the unsure rows with all."""
+    """How much of the model to run: auto does less work on easy rows, and full all the work on every row. A number
+    counts an encoder's blocks, from 0 for its static stage, or an elastic model's channels. If unset, auto for an
+    encoder and full for an elastic model."""
 
 
 @dataclass(frozen=True, kw_only=True)

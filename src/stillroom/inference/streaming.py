@@ -49,7 +49,7 @@ class OpenTable:
                 yield joined_texts(chunk, self.text_columns)
 
         if ray:
-            scoring = Workers(partial(_scorer, model_files(engine.folder), engine.budget)).map(texts())
+            scoring = Workers(partial(_scorer, model_files(engine.folder), engine.policy_name)).map(texts())
         else:
             scoring = map(engine.score, texts())
         with progress("Predicting", None) as advance:

@@ -78,10 +78,12 @@ def certify_run(
     run = Run.open(path, claims)
     name = run.manifest.default_policy
     passed = policies[name].certificate.certified
-    summary = summarise(run.loop.task, name, policies[name], labels.sample.rows, tested.risk)
+    summary = summarise(run.loop.task, name, policies[name], labels.sample.rows, tested.risks[name])
     summary = _worded(run, summary, labels, outcome, passed)
     shown = policies[name] if outcome == "kept" and not passed else run.policy
-    figures = verdict_figures(shown, summary, tested.look, tested.risk) | _next_step(run, labels, tested, earlier)
+    figures = verdict_figures(shown, summary, tested.look, tested.risks[name]) | _next_step(
+        run, labels, tested, earlier
+    )
 
     if outcome == "adopted":
         metrics = earlier | figures

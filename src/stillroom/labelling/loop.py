@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from stillroom.data.task import Task
+from stillroom.inference.policy import AUTO, FULL, MAIN_WEIGHTS, risk_weights
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.rows import UNASKED, UNTOLD, KeptRows, ScoredRows
 from stillroom.trust.certification import Candidate, Certification, Sampling, certify, could_pass
@@ -103,6 +104,7 @@ class Loop:
         length, floors = self.extent(truth)
         beginning = self.kept.pool.with_truth(truth)[np.arange(length)]
         others = np.flatnonzero(~np.isin(self.kept.audit.keys, self.kept.pool.keys[:length]))
+        floors = {name: max(floor, self._above_gaps(beginning, name)) for name, floor in floors.items()}
         return Sample(beginning + self.kept.audit[others], floors)
 
     def extent(self, truth: np.ndarray) -> tuple[int, Floors]:
@@ -153,19 +155,40 @@ class Loop:
             labels = rounded_up(max(needed, fewest))
             labels = min(labels, available) if needed <= available > 0 else labels
 
-        whole_pool = self._candidates(self.sample(np.zeros(len(used), int)))
-        if not any(could_pass(candidate, self.goal, self._next_risk(ledger)) for candidate in whole_pool.values()):
+        whole_pool = self._candidates(self.sample(np.zeros(len(used), int)))[self.default_policy]
+        if not could_pass(whole_pool, self.goal, self._next_risk(ledger)):
             return Need(labels, available, 0, exhausted=True)
         return Need(labels, available, min(labels or fewest, available))
 
     def _next_risk(self, ledger: Ledger) -> float:
-        return ledger.risk("labels", self.goal.confidence) / len(self._tuning)
+        return ledger.risk("labels", self.goal.confidence) * self._weights[self.default_policy]
 
     def _candidates(self, sample: Sample) -> dict[str, Candidate]:
         return {
-            name: Candidate(tuning, sample.rows.evidence(self.task, name, self.goal), sample.floors[name])
+            name: Candidate(
+                tuning, sample.rows.evidence(self.task, name, self.goal), sample.floors[name], self._weights[name]
+            )
             for name, tuning in self._tuning.items()
         }
+
+    def _above_gaps(self, rows: ScoredRows, name: str) -> float:
+        """Give the lowest floor under which a policy counts none of the rows that nobody was asked about."""
+        if name in self._served:
+            return 0.0
+        evidence = rows.evidence(self.task, name, self.goal)
+        counted = [evidence.observed(Rule(0.0), requirement).counted for requirement in self.goal.requirements]
+        gaps = evidence.confidence[np.any(counted, axis=0) & (rows.truth == UNASKED)].astype(float)
+        return float(np.nextafter(gaps.max(), np.inf)) if len(gaps) else 0.0
+
+    @cached_property
+    def _weights(self) -> dict[str, float]:
+        return risk_weights(self.kept.tuning.outputs, self.default_policy)
+
+    @cached_property
+    def _served(self) -> list[str]:
+        """The policies for whose sake rows are asked about. Beside a cascade, the fixed budgets are seldom used."""
+        names = list(self._tuning)
+        return list(MAIN_WEIGHTS) if self.default_policy == AUTO and FULL in names else names
 
     @cached_property
     def _tuning(self) -> dict[str, Evidence]:
@@ -190,7 +213,7 @@ class Loop:
     def _planned_step(self) -> int:
         """The step down to which the model might answer. It passes over no row that a first look has labels for."""
         requirements = self.goal.requirements
-        guesses = {name: Plan.of(tuning, requirements).best_guess(SLACK) for name, tuning in self._tuning.items()}
+        guesses = {name: Plan.of(self._tuning[name], requirements).best_guess(SLACK) for name in self._served}
         last = COVERAGE_STEPS - 1
         for step, floors in enumerate(self._floors):
             plausible = all(floors[name] <= guess.min_confidence for name, guess in guesses.items())
@@ -201,9 +224,9 @@ class Loop:
 
     @cached_property
     def _regions(self) -> np.ndarray:
-        """`[steps, rows]`: whether a claim could count a row of the pool, under some policy, above a step's floors."""
+        """`[steps, rows]`: whether a claim could count a row of the pool, under a served policy, above a step's floors."""
         regions = np.zeros((COVERAGE_STEPS, len(self.kept.pool)), bool)
-        for name in self._tuning:
+        for name in self._served:
             evidence = self.kept.pool.evidence(self.task, name, self.goal)
             for region, floors in zip(regions, self._floors, strict=True):
                 for requirement in self.goal.requirements:

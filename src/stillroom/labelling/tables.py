@@ -5,20 +5,22 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from tokenizers import Tokenizer
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import label_key
 from stillroom.core.progress import counted, notice, progress, warn
 from stillroom.core.run_folder import MODEL
-from stillroom.core.tables.cells import as_text
 from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
 from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
+from stillroom.core.tokens import tokenize
 from stillroom.data.record import RECORD, RoleRecord
 from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, holds_picked_labels
 from stillroom.data.task import NO_LABEL
-from stillroom.inference.classifier import Engine
+from stillroom.inference.folder import TOKENIZER
+from stillroom.inference.stages import Stages, along, distinct_stages
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.loop import Sample
 from stillroom.labelling.rows import UNASKED, UNTOLD, ScoredRows, keys_of
@@ -201,19 +203,23 @@ def _refuse_as_chosen(run: Run, name: str, cause: str) -> None:
 
 def _scored(run: Run, all_texts: list[str], truth: np.ndarray, rows: np.ndarray) -> ScoredRows:
     texts = [all_texts[row] for row in rows]
-    outputs = {}
-    with progress("Predicting", len(texts) * len(run.manifest.policies)) as advance:
-        for name in run.manifest.policies:
-            engine = Engine(run.path / MODEL, name if run.manifest.has_budgets else None)
-            parts = []
-            for start in range(0, len(texts), SCORED_AT_ONCE):
-                parts.append(engine.score(texts[start : start + SCORED_AT_ONCE])[0])
-                advance(len(parts[-1].novelty))
-            outputs[name] = {
-                "probabilities": np.concatenate([part.probabilities for part in parts]),
-                "novelty": np.concatenate([part.novelty for part in parts]),
+    folder = run.path / MODEL
+    manifest = run.manifest
+    tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+    stages = Stages(folder, distinct_stages(manifest.stages), manifest.pad_id, manifest.int8)
+
+    parts = []
+    with progress("Predicting", len(texts)) as advance:
+        for start in range(0, len(texts), SCORED_AT_ONCE):
+            batch = texts[start : start + SCORED_AT_ONCE]
+            by_stage = stages.run_all(tokenize(tokenizer, batch)[0])[0]
+            outputs = {
+                name: along(run.loop.task, policy.route, manifest.stages, by_stage)
+                for name, policy in manifest.policies.items()
             }
-    return ScoredRows(as_text(pl.Series("text", texts)).to_frame(), truth[rows], outputs)
+            parts.append(ScoredRows(pl.DataFrame({"text": batch}), truth[rows[start : start + len(batch)]], outputs))
+            advance(len(batch))
+    return sum(parts[1:], parts[0])
 
 
 def _features(run: Run, rows: ScoredRows) -> Features:

@@ -9,8 +9,10 @@ from stillroom.reports.plots import (
     budget_plots,
     confusion_plot,
     epistemic_plot,
+    leaving_plot,
     reliability_plot,
     risk_plot,
+    speed_plot,
 )
 from stillroom.reports.rendering import render
 
@@ -22,9 +24,19 @@ def distillation_details(model: Values, metrics: Values, scored: Mapping[str, Sc
     truth = "True label" if metrics["certificate"]["against"] == "labels" else "Teacher's answer"
     plots = _plots(scored, metrics["student"], model["labels"].values, metrics["certificate"]["max_error"], truth)
     scatter = context["disagreement"] and epistemic_plot(*context["disagreement"])
-    curves = budget_plots(metrics["budgets"], metrics["control"]["accuracy"]) if len(metrics["budgets"]) > 1 else None
+    elastic = model["stages"][-1].budget is not None
+    curves = {}
+    if len(budgets := metrics["budgets"]) > 1:
+        curves = {"speed": speed_plot(budgets), "leaving": leaving_plot(budgets["auto"]["leaving"])}
+        curves |= budget_plots(budgets, metrics["control"]["accuracy"]) if elastic else {}
     return render(
-        "distillation.html", **{**context, **metrics}, model=model, plots=plots, scatter=scatter, curves=curves
+        "distillation.html",
+        **{**context, **metrics},
+        model=model,
+        plots=plots,
+        scatter=scatter,
+        curves=curves,
+        elastic=elastic,
     )
 
 

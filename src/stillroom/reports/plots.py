@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from stillroom.core.metrics import Scored, reliability, risk_curve
 
@@ -92,6 +92,33 @@ def epistemic_plot(teacher: np.ndarray, student: np.ndarray) -> str:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
+    return _image(axes)
+
+
+def speed_plot(policies: Mapping[str, Mapping[str, Any]]) -> str:
+    axes = _plain_axes("Rows a second", "Share right", (3.6, 3))
+    points = {name: (1000 / policy["milliseconds"], policy["accuracy"]) for name, policy in policies.items()}
+    fixed = [point for name, point in points.items() if name != "auto"]
+    axes.plot(*zip(*fixed, strict=True), "o-", color=COLOURS["student"], markersize=4, linewidth=1)
+    axes.plot(*points["auto"], "D", color=COLOURS["teacher"])
+    for name, point in points.items():
+        offset = (6, 4) if name == "auto" else (-2, -12)
+        axes.annotate(name, point, offset, textcoords="offset points", ha="left" if name == "auto" else "right", size=9)
+    axes.set_xscale("log")
+    axes.margins(0.2)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _image(axes)
+
+
+def leaving_plot(shares: Mapping[str, float]) -> str:
+    axes = _plain_axes("The budget at which a row leaves", "Share of the rows", (3.6, 3))
+    bars = axes.bar(list(shares), list(shares.values()), color=COLOURS["student"])
+    axes.bar_label(bars, [f"{share:.0%}" for share in shares.values()], size=9)
+    axes.margins(y=0.1)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _image(axes)
 
 

@@ -15,6 +15,8 @@ LOG_PRECISION_RANGE = (-2.0, 9.0)
 PRECISION_WEIGHT = 0.1
 QUICKER = 10.0  # Adam moves every weight about equally far, and a lone number has farther to go than a matrix's entry.
 WARM_UP_STEPS = 150
+DOUBT_FLOOR = 0.001
+DOUBT_SCALE = 4  # The logarithm of the doubt spans about this much.
 
 
 class Head(torch.nn.Module):
@@ -72,8 +74,9 @@ class ReverseKLHead(Head):
     def forward(self, scores: torch.Tensor, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         # Members that scatter evenly in the logits have a precision in proportion to 1 / doubt, which no linear
         # function of the features can express.
-        doubt = 1.001 - scores.detach().softmax(1).square().sum(1)
-        level = (features * self.by_features).sum(1) + QUICKER * (self.by_doubt[0] + self.by_doubt[1] * doubt.log() / 4)
+        doubt = 1 + DOUBT_FLOOR - scores.detach().softmax(1).square().sum(1)
+        by_doubt = self.by_doubt[0] + self.by_doubt[1] * doubt.log() / DOUBT_SCALE
+        level = (features * self.by_features).sum(1) + QUICKER * by_doubt
         low, high = LOG_PRECISION_RANGE
         return scores, low + (high - low) * level.sigmoid()
 

@@ -70,8 +70,10 @@ class AdaptedStudent(Student):
     def _load(self, **state: Any) -> None:
         self.load_state_dict({name: torch.as_tensor(value) for name, value in state.items()}, strict=False)
 
-    def _states(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, **more: Any) -> list[torch.Tensor]:
-        """Every token's general, specific and last view."""
+    def _states(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor, exits: Sequence[int] = (), **more: Any
+    ) -> list[torch.Tensor]:
+        """Every token's general, specific and last view, and then its state after each of the blocks `exits`."""
         if getattr(self.backbone.config.get_text_config(), "rope_parameters", None):
             # ONNX's rotary operator wants angles for every row, where transformers would make one set for the batch.
             more["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
@@ -79,7 +81,8 @@ class AdaptedStudent(Student):
             attention_mask = attention_mask.float()  # The exporter fails where XLNet subtracts integers from 1.0.
         model = self.backbone.base_model
         states = model(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **more)
-        return [states.hidden_states[self.frozen_blocks], states.hidden_states[-2], states.last_hidden_state]
+        views = [states.hidden_states[self.frozen_blocks], states.hidden_states[-2], states.last_hidden_state]
+        return [*views, *(states.hidden_states[block] for block in exits)]
 
 
 class EncoderStudent(AdaptedStudent):
@@ -112,13 +115,20 @@ class EncoderStudent(AdaptedStudent):
         self._load(centre=centre, scale=scale, **{"classes.weight": weight, "classes.bias": bias})
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Outputs:
-        *views, last = self._states(input_ids, attention_mask, **self.options)
+        return self.with_exits(input_ids, attention_mask, ())[0]
+
+    def with_exits(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor, exits: Sequence[int]
+    ) -> tuple[Outputs, list[torch.Tensor], list[torch.Tensor]]:
+        """Also give the tokens' states after each of the blocks `exits`, and the mean of each of those."""
+        general, specific, last, *states = self._states(input_ids, attention_mask, exits, **self.options)
         with torch.autocast(input_ids.device.type, enabled=False):
-            general, specific = (mean(view, after(attention_mask, self.unviewed_tokens)) for view in views)
+            viewed = after(attention_mask, self.unviewed_tokens)
             pooled = self.pooling(last, attention_mask, self.prompt_tokens)
             features = (pooled - self.centre) / self.scale
             logits, log_precision = self.head(self.classes(features), features)
-            return Outputs(logits, general, specific, pooled, log_precision)
+            outputs = Outputs(logits, mean(general, viewed), mean(specific, viewed), pooled, log_precision)
+            return outputs, states, [mean(state, attention_mask) for state in states]
 
 
 class CausalStudent(AdaptedStudent):

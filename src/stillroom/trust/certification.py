@@ -33,6 +33,8 @@ class Candidate:
     audit: Evidence
     floor: float = 0.0
     """Nobody was asked about the audit rows with a lower confidence than this, so no rule may answer those."""
+    weight: float = 1.0
+    """The candidates divide a look's risk in proportion to this."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +57,7 @@ class Certification:
     rules: dict[str, Rule]
     """Each policy's most lenient rule that passed or, where none did, a best guess."""
     certificates: dict[str, Certificate]
-    risk: float
+    risks: dict[str, float]
     """The risk at which each policy was tested."""
     look: int
     """The place of this look in the labelling loop, from 1."""
@@ -74,15 +76,15 @@ def certify(candidates: Mapping[str, Candidate], sampling: Sampling, ledger: Led
     test = _digest(candidates, sampling, goal)
     whole_risk = ledger.risk(sampling.against, goal.confidence, test)
     look = Look(against=sampling.against, risk=whole_risk, rows=rows, test=test)
-    risk = look.risk / len(candidates)
+    risks = divided(look.risk, candidates)
 
-    tested = any(could_pass(candidate, goal, risk) for candidate in candidates.values())
+    tested = any(could_pass(candidate, goal, risks[name]) for name, candidate in candidates.items())
     presumed = sampling.presumed_errors()
 
     rules = {}
     certificates = {}
     for name, candidate in candidates.items():
-        passed = most_lenient_passing(candidate, goal.requirements, risk, presumed) if tested else None
+        passed = most_lenient_passing(candidate, goal.requirements, risks[name], presumed) if tested else None
         rules[name] = rule = passed or _guess(candidate, goal)
         certificates[name] = Certificate(
             certified=passed is not None,
@@ -98,11 +100,16 @@ def certify(candidates: Mapping[str, Candidate], sampling: Sampling, ledger: Led
     return Certification(
         rules=rules,
         certificates=certificates,
-        risk=risk,
+        risks=risks,
         look=ledger.number(sampling.against, test),
         ledger=ledger.recorded(look) if tested else ledger,
         could_pass=tested,
     )
+
+
+def divided(risk: float, candidates: Mapping[str, Candidate]) -> dict[str, float]:
+    total = sum(candidate.weight for candidate in candidates.values())
+    return {name: risk * candidate.weight / total for name, candidate in candidates.items()}
 
 
 def most_lenient_passing(
@@ -150,5 +157,5 @@ def _guess(candidate: Candidate, goal: Goal) -> Rule:
 
 def _digest(candidates: Mapping[str, Candidate], sampling: Sampling, goal: Goal) -> str:
     evidence = [part for candidate in candidates.values() for part in (candidate.tuning, candidate.audit)]
-    floors = [candidate.floor for candidate in candidates.values()]
+    floors = [(candidate.floor, candidate.weight) for candidate in candidates.values()]
     return fingerprint(sampling, goal, floors, *(array for part in evidence for array in part.arrays()))

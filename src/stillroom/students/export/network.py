@@ -10,28 +10,41 @@ import torch
 from safetensors.torch import save_file
 
 from stillroom.core.errors import StillroomError, first_line
-from stillroom.students.networks import Outputs, Student
+from stillroom.students.export.segments import hide_output, state_name, view_name
+from stillroom.students.networks import EncoderStudent, Outputs, Student
 
 OPSET = 23  # The first with a standard attention operator, which runs as one fused kernel.
 LARGEST_SINGLE_FILE = 1_900_000_000  # Protocol buffers stop at 2 GB.
 
 
 class _Graph(torch.nn.Module):
-    def __init__(self, student: Student) -> None:
+    def __init__(self, student: Student, exits: Sequence[int]) -> None:
         super().__init__()
         self.student = student
+        self.exits = exits
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(output for output in self.student(input_ids, attention_mask) if output is not None)
+        if self.exits and isinstance(self.student, EncoderStudent):
+            outputs, states, views = self.student.with_exits(input_ids, attention_mask, self.exits)
+        else:
+            outputs, states, views = self.student(input_ids, attention_mask), [], []
+        return (*(output for output in outputs if output is not None), *states, *views)
 
 
-def export_network(student: Student, name: str = "The student") -> onnx.ModelProto:
-    """The graph's outputs are the student's own, with no calibration yet. The adapters must have been merged."""
+def export_network(student: Student, name: str = "The student", exits: Sequence[int] = ()) -> onnx.ModelProto:
+    """The graph's outputs are the student's own, with no calibration yet. The adapters must have been merged.
+
+    For each of the blocks `exits` it also gives the mean state, and the tokens' states have a name inside it.
+    """
     mask = torch.ones(3, 7, dtype=torch.int64)
     mask[0, 5:] = 0
-    outputs = Outputs._fields[: None if student.head.is_dirichlet else -1]
+    own = Outputs._fields[: None if student.head.is_dirichlet else -1]
+    outputs = [*own, *map(state_name, exits), *map(view_name, exits)]
     inputs = {"input_ids": 5 * mask, "attention_mask": mask}
-    return traced(_Graph(student), inputs, outputs, {0: "rows", 1: "tokens"}, name)
+    graph = traced(_Graph(student, exits), inputs, outputs, {0: "rows", 1: "tokens"}, name)
+    for block in exits:
+        hide_output(graph, state_name(block))
+    return graph
 
 
 def traced(

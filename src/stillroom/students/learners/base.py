@@ -42,11 +42,25 @@ class Trained:
     history: History
 
 
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What the cheap stages need to know of an encoder."""
+
+    word_table: torch.Tensor
+    depth: int
+    width: int
+    frozen_blocks: int
+    exits: tuple[int, ...]
+    """The blocks after which its graph can be cut."""
+
+
 @dataclass(frozen=True)
 class Exported:
     stage: Stage
     graph: onnx.ModelProto
     """Its outputs are the student's own, with no calibration yet."""
+    layout: Layout | None = None
+    """It is given if cheap stages are to be made of this graph."""
 
 
 class Learner(ABC):
@@ -55,6 +69,7 @@ class Learner(ABC):
     """The cost of training on a row, in forward passes."""
     stage_costs: dict[Stage, float]
     """The stages that it exports, from the cheapest to the whole model, each with its relative cost."""
+    gets_cheap_stages = False
 
     def __init__(self, name: str, task: Task, recipe: Recipe, hardware: Hardware) -> None:
         self.name = name

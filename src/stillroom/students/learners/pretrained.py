@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
@@ -25,11 +26,12 @@ from stillroom.modeling.lora import merge_adapters, without_adapters
 from stillroom.modeling.pretrained import Pretrained, flops_per_token
 from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import History
-from stillroom.students.export.network import export_network, save_weights
+from stillroom.students.export.network import LARGEST_SINGLE_FILE, export_network, save_weights
+from stillroom.students.export.segments import separates, state_name
 from stillroom.students.export.trial import try_export
 from stillroom.students.fitting import run_student, schedule_for
 from stillroom.students.framing import encoder_tokenizer, framed_tokenizer, label_tokens
-from stillroom.students.learners.base import TRIAL_TEXTS, Exported, Learner, Trained
+from stillroom.students.learners.base import TRIAL_TEXTS, Exported, Layout, Learner, Trained
 from stillroom.students.networks import AdaptedStudent, CausalStudent, EncoderStudent, Logits
 from stillroom.students.settings import ENCODER, Recipe, TrainingSettings
 
@@ -39,6 +41,7 @@ FROZEN_IN_EMBEDDERS = 0.5
 FROZEN_IN_LANGUAGE_MODELS = 0.2
 BACKWARD_COST = 1.4  # Of a forward pass through the adapted blocks.
 MAX_TOKENS = 256
+EXIT_DEPTHS = (0.25, 0.5, 0.75)
 
 
 class PretrainedLearner(Learner):
@@ -51,6 +54,7 @@ class PretrainedLearner(Learner):
         self.frozen_share = FROZEN_IN_LANGUAGE_MODELS if model.predicts_words else FROZEN_IN_EMBEDDERS
         self.step_cost = 1 + BACKWARD_COST * (1 - self.frozen_share)
         self.stage_costs = {WHOLE_MODEL: 1.0}
+        self.gets_cheap_stages = model.kind == "encoder"
         self.will_train = True
         """One that only embeds keeps no states of its frozen blocks."""
         self.most_rows_seen: float | None = None
@@ -160,7 +164,15 @@ class PretrainedLearner(Learner):
         notice("Writing the student as ONNX.")
         vars(self).pop("_frozen_states", None)
         merge_adapters(self.student.cpu().backbone.base_model)
-        yield Exported(WHOLE_MODEL, export_network(self.student, self.name))
+        if not self.gets_cheap_stages or not isinstance(self.student, EncoderStudent):
+            yield Exported(WHOLE_MODEL, export_network(self.student, self.name))
+            return
+
+        layout = _layout(self.student, self.tokens(TRIAL_TEXTS[1:2]))
+        graph = export_network(self.student, self.name, layout.exits)
+        if not all(separates(graph, state_name(block)) for block in layout.exits):
+            layout = replace(layout, exits=())
+        yield Exported(WHOLE_MODEL, graph, layout)
 
     def save(self, folder: Path) -> None:
         save_weights(self.student, folder)
@@ -191,3 +203,23 @@ class PretrainedLearner(Learner):
 
     def _origin(self) -> object:
         return hub.revision(self.model.pinned_name), self.recipe.lora, self.model.embedder
+
+
+@torch.no_grad()
+def _layout(student: EncoderStudent, tokens: list[list[int]]) -> Layout:
+    """An encoder has no exits if its blocks do not keep a state for each token, or if one file cannot hold it."""
+    config = student.backbone.config.get_text_config()
+    depth = config.num_hidden_layers
+    exits = tuple(sorted({round(share * depth) for share in EXIT_DEPTHS} - {0, depth}))
+
+    ids = torch.tensor(tokens)
+    states = student.with_exits(ids, torch.ones_like(ids), exits)[1]
+    regular = all(state.shape == (*ids.shape, config.hidden_size) for state in states)
+    small = sum(weight.nbytes for weight in student.parameters()) < LARGEST_SINGLE_FILE
+    return Layout(
+        word_table=student.backbone.get_input_embeddings().weight.detach(),
+        depth=depth,
+        width=config.hidden_size,
+        frozen_blocks=student.frozen_blocks,
+        exits=exits if regular and small else (),
+    )

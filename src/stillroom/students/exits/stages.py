@@ -1,0 +1,164 @@
+"""From an encoder's graph to all its stages: the static one, a segment for each exit, the rest, and the whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+
+from stillroom.core.progress import counted, notice, progress
+from stillroom.data.supervision import Supervision
+from stillroom.data.targets import Targets
+from stillroom.inference.policy import GRAPH, STATIC, WHOLE_MODEL, Outputs, Stage
+from stillroom.inference.runtime import Runtime
+from stillroom.students.calibration import Calibrated, Calibrator
+from stillroom.students.exits.fitting import StageTargets, fit_exit, fit_precision, fit_static, static_share
+from stillroom.students.export.exits import STATIC_LOGITS, Exit, Precision, add_exit, static_graph
+from stillroom.students.export.network import save_graph
+from stillroom.students.export.segments import Shapes, hand_on, part_of, rename, share_weights, state_name, view_name
+from stillroom.students.learners.base import Layout, Learner
+
+# The whole model reads each row that the cheap stages learn from. These limits keep that a small part of a run.
+MOST_ROWS = 30_000
+TOKENS_WITH_FURTHER_ROWS = 200_000
+READ_AT_ONCE = 1024
+FROZEN_VIEW = "frozen_view"  # The whole model's novelty reads it. Each exit has a general view of its own.
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What the whole model, with no calibration, made of the rows."""
+
+    tokens: list[list[int]]
+    taught: Outputs
+    held_out: Outputs
+    targets: Targets
+    """Those of the first rows, which trained the whole model."""
+    stage_targets: StageTargets
+
+    def precision(self, logits: np.ndarray) -> Precision:
+        return fit_precision(logits, self.targets) if "log_precision" in self.taught else None
+
+
+def further_rows(learner: Learner, supervision: Supervision) -> list[str]:
+    """Give the texts that have no role yet, as far as a short pass of the whole model reaches."""
+    roles = supervision.roles
+    unused = np.setdiff1d(np.arange(len(supervision.rows)), np.r_[roles.training, roles.tuning, roles.reference])
+    sample = learner.tokens(supervision.rows.texts[:READ_AT_ONCE])
+    affordable = int(TOKENS_WITH_FURTHER_ROWS / np.mean([len(row) for row in sample]))
+    return supervision.rows.texts_at(unused[: max(affordable - len(roles.training), 0)])
+
+
+def write_encoder_stages(
+    whole: onnx.ModelProto, layout: Layout, calibrator: Calibrator, further_texts: Sequence[str], folder: Path
+) -> dict[Stage, Calibrated]:
+    """Train, calibrate and save every stage. Give them from the cheapest to the whole model."""
+    reading = _read(whole, calibrator, further_texts, folder / GRAPH)
+    of_whole = calibrator.calibrate(whole, reading.held_out, reading.taught)
+    rename(whole, "general", FROZEN_VIEW)
+    results = [output.name for output in whole.graph.output]
+    alone = part_of(whole, results, {})
+    save_graph(alone, folder / GRAPH)
+
+    of_static, static_logits = _write_static(layout, reading, calibrator, folder)
+    stages = {STATIC: of_static}
+    segments = {}
+    given: dict[str, Sequence[int | str]] = {}
+    for block in layout.exits:
+        made: dict[str, Sequence[int | str]] = {state_name(block): ["rows", "tokens", layout.width]}
+        if layout.frozen_blocks <= block and FROZEN_VIEW not in given:
+            made[FROZEN_VIEW] = ["rows", layout.width]
+        stage = _segment_stage(block)
+        segments[stage] = part_of(whole, [view_name(block), *made], given)
+        stages[stage] = _add_exit(segments[stage], block, made, reading, static_logits, calibrator)
+        given |= made
+
+    if segments:
+        segments[_segment_stage(layout.depth)] = part_of(whole, results, given)
+        stages[_segment_stage(layout.depth)] = of_whole
+        share_weights(list(segments.values()), alone, folder / GRAPH)
+        for stage, segment in segments.items():
+            (folder / stage.graph).write_bytes(segment.SerializeToString())
+    return stages | {WHOLE_MODEL: of_whole}
+
+
+def _segment_stage(block: int) -> Stage:
+    return Stage(str(block), f"model.k{block}.onnx", block)
+
+
+def _read(whole: onnx.ModelProto, calibrator: Calibrator, further_texts: Sequence[str], path: Path) -> _Reading:
+    supervision = calibrator.supervision
+    training = np.sort(supervision.roles.training)[: max(MOST_ROWS, len(calibrator.trained))]
+    texts = [*supervision.rows.texts_at(training), *further_texts]
+    tokens = calibrator.learner.tokens(texts)
+    notice(f"Teaching its cheap stages on {counted(len(texts), 'row')}.")
+
+    network = calibrator.runtime(whole, path)
+    held_out = network.run(calibrator.held_out)
+    taught = _in_parts(network, tokens)
+
+    targets = supervision.targets(training)
+    mean = np.vstack([targets.mean, calibrator.task.probabilities(taught["logits"][len(training) :])])
+    return _Reading(
+        tokens, taught, held_out, targets, StageTargets(mean, taught["logits"], calibrator.learner.recipe.seed)
+    )
+
+
+def _in_parts(network: Runtime, tokens: list[list[int]]) -> Outputs:
+    """The rows are taken in the order of their lengths, so that every part makes full batches."""
+    order = np.argsort([len(row) for row in tokens], kind="stable")
+    parts = []
+    with progress("Reading the rows", sum(map(len, tokens))) as advance:
+        for start in range(0, len(tokens), READ_AT_ONCE):
+            batch = [tokens[row] for row in order[start : start + READ_AT_ONCE]]
+            parts.append(network.run(batch))
+            advance(sum(map(len, batch)))
+    return {name: np.concatenate([part[name] for part in parts])[order.argsort()] for name in parts[0]}
+
+
+def _write_static(
+    layout: Layout, reading: _Reading, calibrator: Calibrator, folder: Path
+) -> tuple[Calibrated, tuple[np.ndarray, np.ndarray]]:
+    """Also give its logits, on the held-out rows and on the taught ones."""
+    static = fit_static(layout.word_table, reading.tokens, reading.stage_targets)
+    path = folder / STATIC.graph
+    network = calibrator.runtime(static_graph(static, None), path, static=True)
+    held_out = network.run(calibrator.held_out)
+    taught = network.run(reading.tokens)
+    del network
+
+    graph = static_graph(static, reading.precision(taught["logits"]))
+    calibrated = calibrator.calibrate(graph, held_out, taught)
+    hand_on(graph, {STATIC_LOGITS: ["rows", len(calibrator.task.labels)]})
+    save_graph(graph, path)
+    return calibrated, (held_out["logits"], taught["logits"])
+
+
+def _add_exit(
+    segment: onnx.ModelProto,
+    block: int,
+    handed_on: Shapes,
+    reading: _Reading,
+    static_logits: tuple[np.ndarray, np.ndarray],
+    calibrator: Calibrator,
+) -> Calibrated:
+    """The exit is calibrated on the whole graph's own states, so no block is run again."""
+    view = view_name(block)
+    readout = fit_exit(reading.taught[view], reading.stage_targets)
+    judged = calibrator.judged
+    own = readout(torch.from_numpy(reading.held_out[view][judged])).numpy()
+    share = static_share(own, static_logits[0][judged], calibrator.targets)
+
+    def outputs(views: np.ndarray, static: np.ndarray) -> Outputs:
+        features = torch.from_numpy(views)
+        logits = (1 - share) * readout(features).numpy() + share * static
+        return {"logits": logits, "general": views, "specific": readout.hidden_layer(features).numpy()}
+
+    held_out = outputs(reading.held_out[view], static_logits[0])
+    taught = outputs(reading.taught[view], static_logits[1])
+    add_exit(segment, view, Exit(readout, share, reading.precision(taught["logits"])))
+    calibrated = calibrator.calibrate(segment, held_out, taught)
+    hand_on(segment, handed_on)
+    return calibrated
