@@ -102,7 +102,7 @@ def test_what_the_audit_labels_say_changes_nothing_that_development_holds():
 def test_an_audit_against_the_teacher_is_sized_by_what_the_teacher_can_afford():
     sizes = [len(whole_split(rows_with(0), teacher_rows)[1].rows) for teacher_rows in (40, 500, 2000, None)]
 
-    assert sizes == [10, 60, 240, int(0.12 * len(ROWS))]
+    assert sizes == [10, 60, 240, 1000]
 
 
 def test_an_audit_of_votes_counts_the_rows_that_it_passed_over():

@@ -66,7 +66,7 @@ def test_bytes_are_read_as_the_saved_tokenizer_reads_them(texts):
     rows, cut = tokenize(tokenizer, texts)
 
     assert rows == [tokenizer.encode(text).ids for text in texts]
-    assert cut == sum(len(text.encode()) > 16 for text in texts)
+    assert sum(cut) == sum(len(text.encode()) > 16 for text in texts)
 
 
 @pytest.mark.parametrize("budget", [2, 3, 4, "auto"])

@@ -59,7 +59,7 @@ def test_a_label_that_is_never_given_opens_the_verdict(settings, tmp_path):
     sr.distill(table, tmp_path / "run", **settings)
 
     assert 'never gave the label "sport"' in metrics_of(tmp_path / "run")["verdict"][0]
-    assert "<h1>The teacher" in (tmp_path / "run" / "report.html").read_text()
+    assert "<p>The teacher" in (tmp_path / "run" / "report.html").read_text().partition("Can I use it?")[0]
 
 
 def test_an_endpoint_is_a_member_and_is_called_as_often_as_planned(automatic, server, tmp_path):

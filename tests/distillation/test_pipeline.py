@@ -14,6 +14,7 @@ import stillroom as sr
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.folder import Manifest
+from stillroom.labelling.rows import KeptRows
 from stillroom.modeling import training
 from stillroom.teachers.local import LocalEnsemble
 
@@ -111,15 +112,17 @@ def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_se
     assert alone.predict(table)["epistemic"].null_count() == len(table)
 
 
-def test_labels_on_the_top_of_a_sorted_table_get_no_certificate_and_a_sheet_of_the_whole_table(toy_settings, tmp_path):
+def test_labels_on_the_top_of_a_sorted_table_get_no_certificate_and_are_sent_to_the_pool(toy_settings, tmp_path):
     table = tiny.table(600).sort("label").with_columns(label=pl.when(pl.int_range(600) < 300).then("label"))
     sr.distill(table, tmp_path, **toy_settings | {"teacher": "labels"})
     metrics = metrics_of(tmp_path)
 
     assert metrics["verdict"][0].startswith("Uncertified: the labelled rows are clearly unlike the others")
     assert not metrics["certificate"]["certified"]
-    assert "--label-column none" in metrics["advice"][-1]
-    assert set(map(tiny.topic_of, pl.read_excel(tmp_path / "to_label.xlsx")["text"])) == set(tiny.TOPICS)
+    assert "stillroom label" in metrics["advice"][-1]
+    assert set(map(tiny.topic_of, KeptRows.load(tmp_path, Manifest.load(tmp_path / "model")).pool.texts)) == set(
+        tiny.TOPICS
+    )
 
 
 def test_several_columns_markup_and_int8_go_through_a_whole_run(toy_settings, tmp_path):

@@ -140,7 +140,7 @@ def test_rows_that_a_sheet_skipped_still_count_in_a_later_test_without_it(run):
     )
     first, second = sr.certify(run, sheet), sr.certify(run)
 
-    assert (second["certified"], second["rows"], second["look"]) == (False, first["rows"], first["look"])
+    assert (second["certified"], second["certificate"], second["look"]) == (False, first["certificate"], first["look"])
     assert sr.certify(run, fill(sheet))["certified"]
 
 

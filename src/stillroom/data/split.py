@@ -127,7 +127,10 @@ def split_for_agreement(rows: Rows, teacher_rows: int | None) -> tuple[Rows, Aud
         _refuse_too_few(rows, "test the model on")
 
     affordable = len(candidates) if teacher_rows is None else max(teacher_rows - int(rows.sampled.sum()), 1)
-    last = candidates[TEACHER_AUDIT.of(min(len(candidates), affordable)) - 1]
+    size = TEACHER_AUDIT.of(min(len(candidates), affordable))
+    if affordable >= len(candidates) and rows.votes is None:
+        size = max(size, _pool_size(rows))  # A teacher that answers every row is checked on the whole pool.
+    last = candidates[size - 1]
     drawn = (np.arange(len(rows)) <= last) & ~rows.sampled
 
     # If the draw passed over rows without votes, the audit rows are no random sample of the table.
