@@ -1,4 +1,4 @@
-"""Speed and accuracy beside the teacher and the peers, on SST-2, in one run.
+"""Speed and accuracy of the whole model beside the teacher and the peers, on SST-2, in one run.
 
     python benchmarks/speed.py DATA RUNS
 
@@ -15,20 +15,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-import joblib
 import numpy as np
 import onnx.utils
 import polars as pl
 import torch
 from accuracy import first_steps, training_table
-from datasets import Dataset
-from model2vec.distill import distill
-from model2vec.train import StaticModelForClassification
-from sentence_transformers import SentenceTransformer
-from setfit import SetFitModel, Trainer, TrainingArguments
-from sklearn.linear_model import LogisticRegressionCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from peers import frozen_peer, model2vec_peer, setfit_peer
 
 import stillroom as sr
 from stillroom.distillation.settings import DistillSettings
@@ -36,8 +28,7 @@ from stillroom.inference.runtime import Runtime
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.teachers.local import LocalEnsemble
 
-ENCODER, CAUSAL = DistillSettings.student, "HuggingFaceTB/SmolLM2-135M-Instruct"
-SETFIT_STEPS = 200  # Of 16 pairs: as many texts as the student reads. Its default, every pair, would take weeks.
+CAUSAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROUNDS = 3
 
 
@@ -47,46 +38,16 @@ def timed(function, *arguments):
     return time.perf_counter() - start, result
 
 
-def kept(path, build):
-    if not path.exists():
-        joblib.dump(build(), path)
-    return joblib.load(path)
-
-
-def frozen_peer(texts, answers, runs):
-    encoder = SentenceTransformer(ENCODER, device="cpu")
-    head = make_pipeline(StandardScaler(), LogisticRegressionCV(max_iter=1000))
-    head = kept(runs / "frozen.joblib", lambda: head.fit(encoder.encode(texts), answers))
-    return lambda new: head.predict(encoder.encode(new))
-
-
-def setfit_peer(texts, answers, runs):
-    if not (folder := runs / "setfit").exists():
-        model = SetFitModel.from_pretrained(ENCODER, device="cpu")
-        settings = TrainingArguments(str(runs / "setfit-work"), max_steps=SETFIT_STEPS, save_strategy="no")
-        Trainer(model, settings, Dataset.from_dict({"text": texts, "label": answers})).train()
-        model.save_pretrained(str(folder))
-    return SetFitModel.from_pretrained(str(folder), device="cpu").predict
-
-
-def model2vec_peer(texts, answers, runs):
-    def build():
-        model = StaticModelForClassification.from_static_model(model=distill(ENCODER, device="cpu"))
-        return model.fit(texts, answers, device="cpu").to_pipeline()
-
-    return kept(runs / "model2vec.joblib", build).predict
-
-
 def without_novelty(run, scratch):
     """The same model, with everything but the probabilities cut out of its graph."""
-    model, graph = sr.Classifier.from_pretrained(run), scratch / "bare.onnx"
+    model, graph = sr.Classifier.from_pretrained(run, budget="full"), scratch / "bare.onnx"
     onnx.utils.extract_model(run / "model/model.onnx", graph, ["input_ids", "attention_mask"], ["probabilities"])
-    model._engine.runtimes[model._engine.policy_name] = Runtime(graph, model._engine.manifest.pad_id)
+    model._engine.stages.runtimes[model._engine.policy_name] = Runtime(graph, model._engine.manifest.pad_id)
     return lambda new: np.array(model.labels)[model.predict_proba(new).argmax(1)]
 
 
 def student(run):
-    model = sr.Classifier.from_pretrained(run)
+    model = sr.Classifier.from_pretrained(run, budget="full")
     return lambda new: model.predict(new)["prediction"]
 
 

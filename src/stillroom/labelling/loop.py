@@ -224,7 +224,7 @@ class Loop:
 
     @cached_property
     def _regions(self) -> np.ndarray:
-        """`[steps, rows]`: whether a claim could count a row of the pool, under a served policy, above a step's floors."""
+        """`[steps, rows]`: whether a claim of a served policy could count a row of the pool, at a step's floors."""
         regions = np.zeros((COVERAGE_STEPS, len(self.kept.pool)), bool)
         for name in self._served:
             evidence = self.kept.pool.evidence(self.task, name, self.goal)

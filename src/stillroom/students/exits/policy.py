@@ -23,7 +23,7 @@ PRIOR_WIDTHS = np.array([2.0, 0.5])  # Of the logarithm of the regret's factor, 
 
 
 def choose_exits(task: Task, outputs: Mapping[str, Outputs], costs: Mapping[str, float]) -> Route:
-    """`outputs` are each stage's on tuning rows, and `costs` what each adds to the one before. The last is the whole."""
+    """`outputs` are each stage's on tuning rows, up to the whole model's, and `costs` what each adds to the last."""
     *names, last = outputs
     whole = outputs[last]["probabilities"].astype(float)
     confidence = np.array([task.confidence(outputs[name]["probabilities"]) for name in names], float)
