@@ -15,7 +15,7 @@ from studies import pages
 from studies.comparisons import Results, judge
 from studies.runner import Bench, run_cells
 
-STUDIES = ("inheritance", "inheritance.mixed", "harm", "budgets", "guidance")
+STUDIES = ("inheritance", "inheritance.mixed", "harm", "budgets", "budgets.exits", "guidance")
 PAGES = Path(__file__).parents[1] / "docs" / "studies"
 
 

@@ -40,6 +40,8 @@ class StageTargets:
     whole_logits: np.ndarray | None
     """Without these, the stages learn from `mean` alone."""
     seed: int
+    steps: int | None = None
+    """If unset, the number of rows decides."""
 
 
 def fit_static(word_table: torch.Tensor, tokens: Sequence[Sequence[int]], taught: StageTargets) -> Static:
@@ -86,7 +88,7 @@ def fit_precision(logits: np.ndarray, targets: Targets) -> tuple[float, float]:
 def _minimise(logits_of: Callable[[torch.Tensor], torch.Tensor], groups: list[dict], taught: StageTargets) -> None:
     targets = torch.from_numpy(taught.mean).float()
     whole = None if taught.whole_logits is None else torch.from_numpy(taught.whole_logits)
-    steps = int(np.clip(EPOCHS * len(targets) / BATCH_ROWS, *STEP_RANGE))
+    steps = taught.steps or int(np.clip(EPOCHS * len(targets) / BATCH_ROWS, *STEP_RANGE))
     size = min(BATCH_ROWS, len(targets))
     order = torch.cat([torch.randperm(len(targets)) for _ in range(math.ceil(steps * size / len(targets)))])
 

@@ -15,6 +15,7 @@ from stillroom.inference.policy import NEVER, Outputs, Route
 from stillroom.trust.rule import Rule
 
 TOLERATED_LOSS = 0.005  # Of accuracy.
+UNSEEN_REGRET = 0.17  # In errors. It makes a choice from a few dozen rows cautious, and hardly matters to hundreds.
 EXIT_NOVELTY = 0.95  # A cheap stage can be sure and wrong about a strange text, so it passes such a row on.
 PRICES = np.geomspace(1, 1e-4, 40)  # Of one pass through the whole model, in errors.
 SWEEPS = 2
@@ -52,7 +53,8 @@ def choose_exits(task: Task, outputs: Mapping[str, Outputs], costs: Mapping[str,
 
     for price in PRICES:
         thresholds = best_thresholds(price)
-        if of_stopping((observed + smoothed) / 2, stops_under(thresholds)).mean() <= TOLERATED_LOSS:
+        regret = of_stopping((observed + smoothed) / 2, stops_under(thresholds)).sum()
+        if regret + UNSEEN_REGRET <= TOLERATED_LOSS * len(whole):
             break
     return Route((*names, last), tuple(Rule(float(threshold), EXIT_NOVELTY) for threshold in thresholds))
 

@@ -24,7 +24,10 @@ from stillroom.students.learners.base import Layout, Learner
 MOST_ROWS = 30_000
 TOKENS_WITH_FURTHER_ROWS = 200_000
 READ_AT_ONCE = 1024
-FROZEN_VIEW = "frozen_view"  # The whole model's novelty reads it. Each exit has a general view of its own.
+
+# The whole model's novelty reads these views. They are renamed, since each exit has views of its own.
+FROZEN_VIEW = "frozen_view"
+LATE_VIEW = "late_view"
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ def write_encoder_stages(
     reading = _read(whole, calibrator, further_texts, folder / GRAPH)
     of_whole = calibrator.calibrate(whole, reading.held_out, reading.taught)
     rename(whole, "general", FROZEN_VIEW)
+    rename(whole, "specific", LATE_VIEW)
     results = [output.name for output in whole.graph.output]
     alone = part_of(whole, results, {})
     save_graph(alone, folder / GRAPH)

@@ -1,0 +1,1 @@
+"""Do an encoder's cheap stages gain from distillation?"""
