@@ -1,7 +1,7 @@
 """Where each row leaves: the thresholds that take the least time within half a point of the whole model.
 
-What an exit loses on a row is its regret under the whole model's calibrated probabilities. A few hundred labels are too
-noisy to show half a point, and so is the regret of a few hundred rows. So it is also smoothed, as a power of the exit's
+A few hundred labels are too noisy to show half a point. So what an exit loses on a row is its regret beside the whole
+model's decision, under the stages' pooled probabilities. That is still noisy, and is smoothed as a power of the exit's
 doubt. For a price of time in accuracy, each threshold is then the best given the others, and the price is searched for.
 """
 
@@ -16,6 +16,7 @@ from stillroom.trust.rule import Rule
 
 TOLERATED_LOSS = 0.005  # Of accuracy.
 UNSEEN_REGRET = 0.17  # In errors. It makes a choice from a few dozen rows cautious, and hardly matters to hundreds.
+OTHERS_SHARE = 0.3  # Where the cheap stages differ from the whole model, they are right more often than it believes.
 EXIT_NOVELTY = 0.95  # A cheap stage can be sure and wrong about a strange text, so it passes such a row on.
 PRICES = np.geomspace(1, 1e-4, 40)  # Of one pass through the whole model, in errors.
 SWEEPS = 2
@@ -29,7 +30,7 @@ def choose_exits(task: Task, outputs: Mapping[str, Outputs], costs: Mapping[str,
     whole = outputs[last]["probabilities"].astype(float)
     confidence = np.array([task.confidence(outputs[name]["probabilities"]) for name in names], float)
     familiar = np.array([outputs[name]["novelty"] <= EXIT_NOVELTY for name in names])
-    observed = np.array([task.regret(whole, task.decide(outputs[name]["probabilities"])) for name in names])
+    observed = _regrets(task, np.array([outputs[name]["probabilities"] for name in names], float), whole)
     smoothed = np.array([_smoothed(*pair) for pair in zip(confidence, observed, strict=True)])
     spent = np.cumsum([costs[name] for name in outputs])
 
@@ -59,8 +60,17 @@ def choose_exits(task: Task, outputs: Mapping[str, Outputs], costs: Mapping[str,
     return Route((*names, last), tuple(Rule(float(threshold), EXIT_NOVELTY) for threshold in thresholds))
 
 
+def _regrets(task: Task, cheap: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Give `[stages, rows]`, from the cheap stages' probabilities and the whole model's."""
+    pooled = (1 - OTHERS_SHARE) * whole + OTHERS_SHARE * cheap.mean(0)
+    of_whole = task.regret(pooled, task.decide(whole))
+    return np.array([task.regret(pooled, task.decide(each)) - of_whole for each in cheap])
+
+
 def _smoothed(confidence: np.ndarray, regret: np.ndarray) -> np.ndarray:
     """Fit `regret = factor · doubt^power` by Poisson's deviance. With few rows, the regret is the doubt itself."""
+    gains = -regret[regret < 0].sum()  # The fit takes no negative values, so they are taken off the others.
+    regret = regret.clip(min=0) * max(1 - gains / max(regret.clip(min=0).sum(), LEAST_DOUBT), 0)
     log_doubt = np.log((1 - confidence).clip(min=LEAST_DOUBT))
 
     def log_regret(shifts: np.ndarray) -> np.ndarray:
