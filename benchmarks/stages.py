@@ -1,8 +1,9 @@
 """Speed and accuracy of each budget beside the peers, from strings to answers, and what the stages add to a run.
 
-    python benchmarks/stages.py [--without PEER] [--only-train] DATA RUNS [SET ...]
+    python benchmarks/stages.py [--labels] [--without PEER] [--only-train] DATA RUNS [SET ...]
 
-Every system starts from e5-small-v2, but for the n-grams, and learns from all the labels of the training split. What is
+`distill` runs with its defaults, from the labels' names, and the peers learn from its teacher's answers on the same rows.
+With --labels, all learn from the true labels instead. Every system but the n-grams starts from e5-small-v2. What is
 trained is kept in RUNS. The systems are timed in turn on the same test rows, best of three rounds, and loading is left
 out. One that takes under a second gets those rows several times over.
 """
@@ -17,9 +18,11 @@ from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+from names import QUESTIONS
 
 import stillroom as sr
 from stillroom.core.metrics import auroc
+from stillroom.data.task import Task
 from stillroom.distillation import tuning
 from stillroom.inference.classifier import Engine
 
@@ -47,7 +50,7 @@ def timed(function, *arguments):
     return time.perf_counter() - start, result
 
 
-def distil(train, folder):
+def distil(train, settings, folder):
     """Also calibrate the whole graph by itself, as a run without stages would, to time what the stages add."""
     seconds = {}
     write_stages = tuning.write_encoder_stages
@@ -56,10 +59,14 @@ def distil(train, folder):
         seconds["plain"] = timed(calibrator.write, copy.deepcopy(whole), folder / "plain.onnx")[0]
         seconds["staged"], stages = timed(write_stages, whole, layout, calibrator, further_texts, draft)
         (folder / "plain.onnx").unlink()
+        supervision = calibrator.supervision
+        rows = np.r_[supervision.roles.training, supervision.roles.tuning]
+        answers = np.array(supervision.rows.labels.values)[Task.decide(supervision.targets(rows).mean)]
+        pl.DataFrame({"text": supervision.rows.texts_at(rows), "label": answers}).write_csv(folder / "taught.csv")
         return stages
 
     with patch.object(tuning, "write_encoder_stages", both_ways):
-        total = timed(lambda: sr.distill(train, folder / "run", teacher="labels"))[0]
+        total = timed(lambda: sr.distill(train, folder / "run", **settings))[0]
     without = total - seconds["staged"]
     (folder / "seconds.json").write_text(
         json.dumps({"without": without, "added": seconds["staged"] - seconds["plain"]})
@@ -80,7 +87,9 @@ def budget_figures(run, budget, test, unfamiliar):
     if unfamiliar is not None:
         figures["novelty"] = auroc(scores.novelty, engine.score(unfamiliar)[0].novelty)[0]
     if budget == "auto":
-        figures["leaving"] = {name: (scores.budget == int(name)).mean().round(3) for name in engine.policy.route.stages}
+        figures["leaving"] = {
+            name: round(float((scores.budget == int(name)).mean()), 3) for name in engine.policy.route.stages
+        }
     return figures
 
 
@@ -94,17 +103,19 @@ def rates(systems, texts):
     return {name: len(texts) * repeats[name] / min(each[name] for each in rounds) for name in systems}
 
 
-def measure(name, data, folder, peer_names, only_train):
+def measure(name, data, folder, peer_names, only_train, with_labels):
     folder.mkdir(parents=True, exist_ok=True)
     train, test = read(data / name / "train.csv"), read(data / name / "test.csv")
     if not (folder / "seconds.json").exists():
-        distil(train.select("text", "label"), folder)
+        from_names = {"labels": sorted(train["label"].unique()), "question": QUESTIONS[name], "label_column": "none"}
+        distil(train.select("text", "label"), {"teacher": "labels"} if with_labels else from_names, folder)
 
     systems = {}
     for peer in peer_names:
         import peers
 
-        systems[peer] = getattr(peers, PEERS[peer])(train["text"].to_list(), train["label"].to_list(), folder)
+        taught = read(folder / "taught.csv")
+        systems[peer] = getattr(peers, PEERS[peer])(taught["text"].to_list(), taught["label"].to_list(), folder)
 
     saved = folder / "figures.json"
     figures = json.loads(saved.read_text()) if saved.exists() else {}
@@ -136,6 +147,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", type=Path)
     parser.add_argument("sets", nargs="*", default=SETS)
+    parser.add_argument("--labels", action="store_true")
     parser.add_argument("--without", action="append", default=[], choices=PEERS, help="a peer to leave out")
     parser.add_argument("--only-train", action="store_true", help="time nothing, as on a busy machine")
     arguments = parser.parse_args()
@@ -143,7 +155,7 @@ def main():
 
     peer_names = [peer for peer in PEERS if peer not in arguments.without]
     results = [
-        measure(name, arguments.data, arguments.runs / name, peer_names, arguments.only_train)
+        measure(name, arguments.data, arguments.runs / name, peer_names, arguments.only_train, arguments.labels)
         for name in arguments.sets
     ]
     gaps = [100 * (each["auto"]["accuracy"] - each["full"]["accuracy"]) for each in results]
