@@ -2,14 +2,13 @@
 
     python benchmarks/stages.py [--labels] [--without PEER] [--only-train] DATA RUNS [SET ...]
 
-`distill` runs with its defaults, from the labels' names, and the peers learn from its teacher's answers on the same rows.
-With --labels, all learn from the true labels instead. Every system but the n-grams starts from e5-small-v2. What is
-trained is kept in RUNS. The systems are timed in turn on the same test rows, best of three rounds, and loading is left
-out. One that takes under a second gets those rows several times over.
+`distill` runs with its defaults, from the labels' names, and the peers learn from its teacher's answers on the same
+rows. With --labels, all learn from the true labels instead. Every system but the n-grams starts from e5-small-v2. What
+is trained is kept in RUNS. The systems are timed in turn on the same test rows, best of three rounds, and loading is
+left out. A fast one gets those rows several times over.
 """
 
 import argparse
-import copy
 import json
 import logging
 import time
@@ -23,8 +22,9 @@ from names import QUESTIONS
 import stillroom as sr
 from stillroom.core.metrics import auroc
 from stillroom.data.task import Task
-from stillroom.distillation import tuning
 from stillroom.inference.classifier import Engine
+from stillroom.inference.stages import Stages
+from stillroom.students.exits import stages
 
 SETS = ("trec", "sst2", "banking77", "clinc150", "ag_news")
 UNFAMILIAR = {"sst2": "trec/test.csv", "clinc150": "clinc150/oos.csv"}
@@ -51,26 +51,28 @@ def timed(function, *arguments):
 
 
 def distil(train, settings, folder):
-    """Also calibrate the whole graph by itself, as a run without stages would, to time what the stages add."""
-    seconds = {}
-    write_stages = tuning.write_encoder_stages
+    """Also time what a run without stages would not do: making them, and running them on the held-out rows."""
+    added = []
+    make_stages = stages._cheap_stages
+    run_stages = Stages.run_all
 
-    def both_ways(whole, layout, calibrator, further_texts, draft):
-        seconds["plain"] = timed(calibrator.write, copy.deepcopy(whole), folder / "plain.onnx")[0]
-        seconds["staged"], stages = timed(write_stages, whole, layout, calibrator, further_texts, draft)
-        (folder / "plain.onnx").unlink()
+    def timed_running(self, tokens):
+        outputs, seconds = run_stages(self, tokens)
+        added.extend(taken for name, taken in seconds.items() if name != "full")
+        return outputs, seconds
+
+    def timed_making(graph, layout, calibrator, *others):
+        seconds, made = timed(make_stages, graph, layout, calibrator, *others)
+        added.append(seconds)
         supervision = calibrator.supervision
         rows = np.r_[supervision.roles.training, supervision.roles.tuning]
         answers = np.array(supervision.rows.labels.values)[Task.decide(supervision.targets(rows).mean)]
         pl.DataFrame({"text": supervision.rows.texts_at(rows), "label": answers}).write_csv(folder / "taught.csv")
-        return stages
+        return made
 
-    with patch.object(tuning, "write_encoder_stages", both_ways):
+    with patch.object(stages, "_cheap_stages", timed_making), patch.object(Stages, "run_all", timed_running):
         total = timed(lambda: sr.distill(train, folder / "run", **settings))[0]
-    without = total - seconds["staged"]
-    (folder / "seconds.json").write_text(
-        json.dumps({"without": without, "added": seconds["staged"] - seconds["plain"]})
-    )
+    (folder / "seconds.json").write_text(json.dumps({"without": total - sum(added), "added": sum(added)}))
 
 
 def budget_figures(run, budget, test, unfamiliar):

@@ -54,12 +54,12 @@ def test_the_cascade_is_the_default_and_adds_no_column(run):
         sr.Classifier.from_pretrained(run, budget=7)
 
 
-def test_a_row_gets_the_outputs_of_the_budget_where_it_leaves_and_the_last_segment_is_the_whole_model(run):
+def test_a_row_gets_the_outputs_of_the_budget_where_it_leaves_and_the_last_segment_is_the_whole_model_in_8_bits(run):
     auto = scores(run, "auto")
 
     assert len(set(auto.budget[:-1])) > 1
     assert auto.budget[-3] > 0  # The strange text does not leave at the static stage.
-    for budget in (0, 1, 2, 3, 4):
+    for budget in (0, 1, 2, 3):
         fixed = scores(run, budget)
         there = auto.budget == budget
         np.testing.assert_allclose(auto.probabilities[there], fixed.probabilities[there], atol=1e-4)
@@ -69,8 +69,11 @@ def test_a_row_gets_the_outputs_of_the_budget_where_it_leaves_and_the_last_segme
     engine = Engine(run / "model")
     tokens = [engine.tokenizer.encode(text).ids for text in TEXTS[:-1]]
     outputs = stages.Stages(run / "model", manifest.stages, manifest.pad_id, manifest.int8).run_all(tokens)[0]
-    for name, values in outputs["full"].items():
-        np.testing.assert_allclose(outputs["4"][name], values, atol=1e-5)
+    last = np.flatnonzero(auto.budget == 4)
+    np.testing.assert_allclose(auto.probabilities[last], outputs["4"]["probabilities"][last], atol=1e-5)
+    gaps = np.abs(outputs["4"]["probabilities"] - outputs["full"]["probabilities"])
+    assert [stage.int8 for stage in manifest.stages] == [False, True, True, True, True, False]
+    assert gaps.max() < 1e-5 if manifest.int8 else 0 < gaps.mean() < 0.01
 
 
 def test_a_rows_answer_does_not_depend_on_its_batch_mates_or_on_the_chunks(run, monkeypatch):
@@ -100,19 +103,31 @@ def test_each_budget_ships_as_it_was_calibrated_and_certified_and_the_risks_add_
 
 
 def test_the_segments_repeat_no_block_and_no_large_weight(run):
-    def products(name):
-        graph = onnx.load(run / "model" / name, load_external_data=False).graph
-        weights = {weight.name for weight in graph.initializer}
-        return [node.output[0] for node in graph.node if "MatMul" in node.op_type and node.input[1] in weights], graph
+    whole, *segments = (
+        onnx.load(run / "model" / name, load_external_data=False).graph
+        for name in (GRAPH, *(f"model.k{block}.onnx" for block in (1, 2, 3, 4)))
+    )
+    large = {
+        weight.raw_data for weight in whole.initializer if len(weight.raw_data) >= 4096 and "trust" not in weight.name
+    }
 
-    whole, whole_graph = products(GRAPH)
-    parts = [products(f"model.k{block}.onnx") for block in (1, 2, 3, 4)]
-    large = {weight.name for weight in whole_graph.initializer if len(weight.raw_data) >= 4096}
-    inline = {weight.name for _, graph in parts for weight in graph.initializer if weight.raw_data}
+    assert [sum(node.op_type == "Attention" for node in graph.node) for graph in segments] == [1, 1, 1, 1]
+    assert any(weight.external_data for weight in segments[0].initializer)
+    assert not large & {weight.raw_data for graph in segments for weight in graph.initializer}
 
-    assert sorted(name for names, _ in parts for name in names if name in whole) == sorted(whole)
-    assert large
-    assert not large & inline
+
+def test_segments_that_lose_too_much_to_rounding_stay_in_float_and_end_as_the_whole_model(
+    encoder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("stillroom.students.exits.stages.MOST_LOST_TO_ROUNDING", -1)
+    sr.distill(TABLE[:300], tmp_path, teacher="labels", student=encoder, training={"epochs": 1})
+    manifest = Manifest.load(tmp_path / "model")
+    tokens = [Engine(tmp_path / "model").tokenizer.encode(text).ids for text in TEXTS[:-1]]
+    outputs = stages.Stages(tmp_path / "model", manifest.stages, manifest.pad_id, False).run_all(tokens)[0]
+
+    assert not any(stage.int8 for stage in manifest.stages)
+    for name, values in outputs["full"].items():
+        np.testing.assert_allclose(outputs["2"][name], values, atol=1e-4)
 
 
 def test_rows_without_a_label_teach_the_cheap_stages_and_so_never_certify(run):

@@ -121,7 +121,7 @@ def test_int8_stays_close_to_float_and_ignores_the_batch(bert, tmp_path):
     together = run(graph, tmp_path, int8=True)["pooled"]
     alone = Runtime(tmp_path / "model.onnx", pad_id=0, int8=True)
 
-    assert sum(node.op_type == "MatMulInteger" for node in graph.graph.node) == 12
+    assert sum(node.op_type == "DequantizeLinear" for node in graph.graph.node) == 2 * 12
     assert np.linalg.norm(together - expected) < 0.03 * np.linalg.norm(expected)
     np.testing.assert_allclose(together, [alone.run([row])["pooled"][0] for row in TOKENS], atol=1e-5)
 

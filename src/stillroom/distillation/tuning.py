@@ -20,15 +20,13 @@ from stillroom.data.task import Task
 from stillroom.inference.cascade import choose_cascade
 from stillroom.inference.policy import AUTO, FULL, GRAPH, NEVER, Outputs, Route, Stage
 from stillroom.inference.runtime import Runtime
-from stillroom.inference.stages import Stages, along, distinct_stages, is_segmented
+from stillroom.inference.stages import Stages, along
 from stillroom.students.calibration import Calibrated, Calibrator
 from stillroom.students.exits.policy import choose_exits
 from stillroom.students.exits.stages import further_rows, write_encoder_stages
 from stillroom.students.export.network import save_graph
-from stillroom.students.export.quantization import quantize
-from stillroom.students.learners.base import Exported, Learner
+from stillroom.students.learners.base import Learner
 
-SCALE_ROWS = 128  # These set the scales of the 8-bit activations.
 WARM_UP_ROWS = 8
 STAGE_OVERHEAD = 0.01  # What any stage costs beside its blocks, as a share of the whole encoder.
 
@@ -69,18 +67,16 @@ class StagedModel:
 
     def run(self, texts: Sequence[str]) -> dict[str, Pass]:
         """Give each route's pass over `texts`. Each stage runs once, on all of them."""
-        stages = Stages(self.folder, distinct_stages(self.stages), self.pad_id, self.int8)
+        stages = Stages(self.folder, self.stages, self.pad_id, self.int8)
         stages.run_all(tokenize(self.tokenizer, texts[:WARM_UP_ROWS])[0])
         start = time.perf_counter()
         tokens = tokenize(self.tokenizer, texts)[0]
         tokenizing = time.perf_counter() - start
 
         outputs, seconds = stages.run_all(tokens)
-        if is_segmented(self.stages):
-            seconds[self.whole_route] = sum(seconds[stage.name] for stage in self.stages[1:-1])
 
         def pass_of(route: Route) -> Pass:
-            followed = along(self.task, route, self.stages, outputs)
+            followed = along(self.task, route, outputs)
             spent = sum((followed["stop"] >= place).mean() * seconds[name] for place, name in enumerate(route.stages))
             return Pass(followed, float(len(texts) / (tokenizing + spent)), self._megabytes(route))
 
@@ -98,7 +94,7 @@ class StagedModel:
 
     def _megabytes(self, route: Route) -> float:
         stages = [stage for stage in self.stages if stage.name in route.stages]
-        reads_whole = is_segmented(self.stages) and len(stages) > 1
+        reads_whole = self.stages[0].static and len(stages) > 1
         return _megabytes(self.folder, {stage.graph for stage in stages} | ({GRAPH} if reads_whole else set()))
 
 
@@ -136,16 +132,20 @@ def tune(
     with progress(title, sum(learner.stage_costs.values())) as advance:
         for exported in exports:
             if float_graph:
-                _quantize(exported, learner, supervision, float_graph)
+                float_graph.parent.mkdir(exist_ok=True)
+                save_graph(exported.graph, float_graph)
+                calibrator.quantize(exported.graph, work)
             if exported.layout:
                 further_texts = further_rows(learner, supervision)
-                calibrated |= write_encoder_stages(exported.graph, exported.layout, calibrator, further_texts, folder)
+                calibrated |= write_encoder_stages(
+                    exported.graph, exported.layout, calibrator, further_texts, folder, work
+                )
             else:
                 calibrated[exported.stage] = calibrator.write(exported.graph, folder / exported.stage.graph)
             advance(learner.stage_costs[exported.stage])
 
     stages = tuple(calibrated)
-    outputs = {stage.name: calibrated[stage].held_out for stage in distinct_stages(stages)}
+    outputs = {stage.name: each.held_out for stage, each in calibrated.items()}
     routes = _encoder_routes(learner.task, stages, outputs) if stages[0].static else _separate_routes(learner, outputs)
     model = StagedModel(
         task=learner.task,
@@ -159,20 +159,13 @@ def tune(
     tuning = Tuning(
         rows=calibrator.held_out_rows,
         truth=calibrator.truth(),
-        outputs={name: along(learner.task, route, stages, outputs) for name, route in routes.items()},
+        outputs={name: along(learner.task, route, outputs) for name, route in routes.items()},
         temperature=calibrated[stages[-1]].temperature,
         trained_rows=calibrator.trained_rows,
         trained_outputs=calibrated[stages[-1]].trained,
         further_texts=further_texts,
     )
     return model, tuning
-
-
-def _quantize(exported: Exported, learner: Learner, supervision: Supervision, float_graph: Path) -> None:
-    float_graph.parent.mkdir(exist_ok=True)
-    save_graph(exported.graph, float_graph)
-    sample = learner.tokens(supervision.rows.texts_at(supervision.roles.training[:SCALE_ROWS]))
-    quantize(exported.graph, sample, learner.student.pad_id, float_graph.parents[1] / "ranges.onnx")
 
 
 def _separate_routes(learner: Learner, outputs: dict[str, Outputs]) -> dict[str, Route]:
@@ -186,13 +179,15 @@ def _separate_routes(learner: Learner, outputs: dict[str, Outputs]) -> dict[str,
 
 
 def _encoder_routes(task: Task, stages: Sequence[Stage], outputs: dict[str, Outputs]) -> dict[str, Route]:
-    """Each of these stages goes on from the one before it."""
-    names = tuple(outputs)
+    """Each stage but the whole model goes on from the one before it. An encoder with no segments ends with that."""
+    chain = stages[:-1] if len(stages) > 2 else stages
+    names = tuple(stage.name for stage in chain)
     routes = {name: Route(names[: place + 1], (NEVER,) * place) for place, name in enumerate(names[:-1])}
 
-    blocks = np.array([1 if stage.budget is None else stage.budget for stage in distinct_stages(stages)])
-    costs = np.diff(blocks, prepend=0) / blocks[-1] + STAGE_OVERHEAD
-    return routes | {FULL: Route((FULL,)), AUTO: choose_exits(task, outputs, dict(zip(names, costs, strict=True)))}
+    blocks = np.array([1 if stage.budget is None else stage.budget for stage in chain])
+    costs = dict(zip(names, np.diff(blocks, prepend=0) / blocks[-1] + STAGE_OVERHEAD, strict=True))
+    cascade = choose_exits(task, {name: outputs[name] for name in names}, outputs[FULL]["probabilities"], costs)
+    return routes | {FULL: Route((FULL,)), AUTO: cascade}
 
 
 def _megabytes(folder: Path, graphs: set[str]) -> float:

@@ -17,7 +17,6 @@ from stillroom.core.labels import LabelSet
 from stillroom.data.task import TaskKind
 from stillroom.inference.migration import from_format_1
 from stillroom.inference.policy import AUTO, FULL, Policy, Stage
-from stillroom.inference.stages import is_segmented
 from stillroom.trust.ledger import Ledger
 
 FORMAT = 2
@@ -65,9 +64,8 @@ class Manifest:
         if budget is None:
             return self.default_policy
         name = str(budget).strip().lower()
-        whole = self.stages[-1].name
-        if name == FULL or (is_segmented(self.stages) and name == self.stages[-2].name):
-            name = name if name in self.policies else whole
+        if name == FULL or (self._depth and name == str(self._depth)):
+            name = name if name in self.policies else self.stages[-1].name
         if name == AUTO and list(self.policies) == [FULL]:
             name = FULL
         if name in self.policies:
@@ -79,6 +77,12 @@ class Manifest:
                 " distil with an encoder as the student, or with --student elastic."
             )
         raise StillroomError(f"This model has no budget {budget}. Give one of {', '.join(self.policies)}.")
+
+    @property
+    def _depth(self) -> int | None:
+        """The number of an encoder's blocks, if it has a segment that ends with the last."""
+        ends = [stage.budget for stage in self.stages if stage.budget and stage.name not in self.policies]
+        return max(ends) if ends and AUTO in self.policies and not self.is_elastic else None
 
     def stages_of(self, policy: Policy) -> list[Stage]:
         by_name = {stage.name: stage for stage in self.stages}

@@ -31,6 +31,8 @@ class Stage:
     """An elastic model's channels, or an encoder's blocks up to the stage's end. It is None for a whole encoder."""
     static: bool = False
     """Whether it is an encoder's first stage, which runs no block."""
+    int8: bool = False
+    """Whether its weights have 8 bits, even if those of the whole model do not."""
 
     @classmethod
     def at(cls, budget: int, largest: int) -> "Stage":

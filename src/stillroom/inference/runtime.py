@@ -16,6 +16,7 @@ PADDING = 0.1
 # A static graph does so little for each token that the calls would cost more than the padding.
 STATIC_BATCH_TOKENS = 2048
 STATIC_PADDING = 1.0
+SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # Its kernel takes several times as long as the two that it replaces.
 TOKEN_INPUTS = ("input_ids", "attention_mask")
 
 
@@ -27,7 +28,9 @@ class Runtime:
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False  # It keeps a plan for every shape seen, and so grows with the table.
         options.log_severity_level = 4
-        self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(
+            graph, options, providers=["CPUExecutionProvider"], disabled_optimizers=SLOWER_FUSIONS
+        )
         self.outputs = [output.name for output in self.session.get_outputs()]
         self.further_inputs = [each.name for each in self.session.get_inputs() if each.name not in TOKEN_INPUTS]
         self.pad_id = pad_id

@@ -18,7 +18,9 @@ Tokens = Sequence[Sequence[int]]
 
 class Stages:
     def __init__(self, folder: Path, stages: Sequence[Stage], pad_id: int, int8: bool) -> None:
-        self.runtimes = {stage.name: Runtime(folder / stage.graph, pad_id, int8, stage.static) for stage in stages}
+        self.runtimes = {
+            stage.name: Runtime(folder / stage.graph, pad_id, int8 or stage.int8, stage.static) for stage in stages
+        }
 
     def follow(self, task: Task, route: Route, tokens: Tokens) -> Outputs:
         """Take the rows along a route. Those that go on are batched afresh for each stage."""
@@ -38,23 +40,13 @@ class Stages:
         return {name: _joined(each) for name, each in parts.items()}, seconds
 
 
-def distinct_stages(stages: Sequence[Stage]) -> Sequence[Stage]:
-    """Leave out the whole model if its segments are there, since the last of those gives the very same outputs."""
-    return stages[:-1] if is_segmented(stages) else stages
-
-
-def is_segmented(stages: Sequence[Stage]) -> bool:
-    return len(stages) > 2 and stages[0].static
-
-
-def along(task: Task, route: Route, stages: Sequence[Stage], outputs: Mapping[str, Outputs]) -> Outputs:
-    """Give what `route` makes of rows on which every one of the `distinct_stages` has been run already."""
+def along(task: Task, route: Route, outputs: Mapping[str, Outputs]) -> Outputs:
+    """Give what `route` makes of rows on which every stage has been run already."""
 
     def looked_up(stage: str, rows: np.ndarray) -> Outputs:
-        found = outputs[stage if stage in outputs else stages[-2].name]
-        return {name: values[rows] for name, values in found.items()}
+        return {name: values[rows] for name, values in outputs[stage].items()}
 
-    return route.follow(task, len(next(iter(outputs.values()))["novelty"]), looked_up)
+    return route.follow(task, len(outputs[route.stages[0]]["novelty"]), looked_up)
 
 
 class _Pass:

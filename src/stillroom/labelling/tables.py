@@ -20,7 +20,7 @@ from stillroom.data.record import RECORD, RoleRecord
 from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, holds_picked_labels
 from stillroom.data.task import NO_LABEL
 from stillroom.inference.folder import TOKENIZER
-from stillroom.inference.stages import Stages, along, distinct_stages
+from stillroom.inference.stages import Stages, along
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.loop import Sample
 from stillroom.labelling.rows import UNASKED, UNTOLD, ScoredRows, keys_of
@@ -206,17 +206,14 @@ def _scored(run: Run, all_texts: list[str], truth: np.ndarray, rows: np.ndarray)
     folder = run.path / MODEL
     manifest = run.manifest
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-    stages = Stages(folder, distinct_stages(manifest.stages), manifest.pad_id, manifest.int8)
+    stages = Stages(folder, manifest.stages, manifest.pad_id, manifest.int8)
 
     parts = []
     with progress("Predicting", len(texts)) as advance:
         for start in range(0, len(texts), SCORED_AT_ONCE):
             batch = texts[start : start + SCORED_AT_ONCE]
             by_stage = stages.run_all(tokenize(tokenizer, batch)[0])[0]
-            outputs = {
-                name: along(run.loop.task, policy.route, manifest.stages, by_stage)
-                for name, policy in manifest.policies.items()
-            }
+            outputs = {name: along(run.loop.task, policy.route, by_stage) for name, policy in manifest.policies.items()}
             parts.append(ScoredRows(pl.DataFrame({"text": batch}), truth[rows[start : start + len(batch)]], outputs))
             advance(len(batch))
     return sum(parts[1:], parts[0])

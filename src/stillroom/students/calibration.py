@@ -12,6 +12,7 @@ from stillroom.data.task import NO_LABEL
 from stillroom.inference.policy import Outputs
 from stillroom.inference.runtime import Runtime
 from stillroom.students.export.network import save_graph
+from stillroom.students.export.quantization import quantize
 from stillroom.students.export.trust import add_trust
 from stillroom.students.learners.base import Learner
 from stillroom.trust.calibration import fit_temperature
@@ -19,6 +20,7 @@ from stillroom.trust.novelty import fit_novelty
 
 NOVELTY_ROWS = 1500
 NOVELTY_ROWS_PER_CLASS = 60
+SCALE_ROWS = 128  # These set the scales of the 8-bit activations.
 
 
 class Calibrated(NamedTuple):
@@ -59,14 +61,18 @@ class Calibrator:
         truth[self.judged] = self.task.decide(self.targets)
         return truth
 
-    def runtime(self, graph: onnx.ModelProto, path: Path, static: bool = False) -> Runtime:
+    def quantize(self, graph: onnx.ModelProto, work: Path) -> None:
+        texts = self.supervision.rows.texts_at(self.supervision.roles.training[:SCALE_ROWS])
+        quantize(graph, self.learner.tokens(texts), self.learner.student.pad_id, work / "ranges.onnx")
+
+    def runtime(self, graph: onnx.ModelProto, path: Path, int8: bool = False, static: bool = False) -> Runtime:
         """Free it before `path` is written again, since Windows cannot replace a file that is mapped."""
         save_graph(graph, path)
-        return Runtime(path, self.learner.student.pad_id, self.int8, static)
+        return Runtime(path, self.learner.student.pad_id, int8, static)
 
     def write(self, graph: onnx.ModelProto, path: Path) -> Calibrated:
         """Save the calibrated graph. Give its temperature and its outputs."""
-        network = self.runtime(graph, path)
+        network = self.runtime(graph, path, self.int8)
         held_out = network.run(self.held_out)
         trained = network.run(self.trained)
         del network

@@ -24,19 +24,21 @@ LEAST_DOUBT = 1e-6
 PRIOR_WIDTHS = np.array([2.0, 0.5])  # Of the logarithm of the regret's factor, and of its power.
 
 
-def choose_exits(task: Task, outputs: Mapping[str, Outputs], costs: Mapping[str, float]) -> Route:
-    """`outputs` are each stage's on tuning rows, up to the whole model's, and `costs` what each adds to the last."""
+def choose_exits(task: Task, outputs: Mapping[str, Outputs], whole: np.ndarray, costs: Mapping[str, float]) -> Route:
+    """`outputs` are each stage's on tuning rows, and `whole` the whole model's probabilities.
+
+    `costs` are what each stage adds to the one before. The last stage takes every row that is left.
+    """
     *names, last = outputs
-    whole = outputs[last]["probabilities"].astype(float)
     confidence = np.array([task.confidence(outputs[name]["probabilities"]) for name in names], float)
     familiar = np.array([outputs[name]["novelty"] <= EXIT_NOVELTY for name in names])
-    observed = _regrets(task, np.array([outputs[name]["probabilities"] for name in names], float), whole)
-    smoothed = np.array([_smoothed(*pair) for pair in zip(confidence, observed, strict=True)])
+    observed = _regrets(task, np.array([each["probabilities"] for each in outputs.values()], float), whole)
+    smoothed = np.array([*map(_smoothed, confidence, observed), observed[-1]])
     spent = np.cumsum([costs[name] for name in outputs])
 
     def of_stopping(values: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Give each row's value at the stage where it stops. At the whole model that is 0."""
-        return np.vstack([values, np.zeros(len(stops))])[stops, np.arange(len(stops))]
+        """Give each row's value at the stage where it stops."""
+        return values[stops, np.arange(len(stops))]
 
     def stops_under(thresholds: np.ndarray) -> np.ndarray:
         leaves = familiar & (confidence >= thresholds[:, None])
@@ -60,11 +62,11 @@ def choose_exits(task: Task, outputs: Mapping[str, Outputs], costs: Mapping[str,
     return Route((*names, last), tuple(Rule(float(threshold), EXIT_NOVELTY) for threshold in thresholds))
 
 
-def _regrets(task: Task, cheap: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """Give `[stages, rows]`, from the cheap stages' probabilities and the whole model's."""
-    pooled = (1 - OTHERS_SHARE) * whole + OTHERS_SHARE * cheap.mean(0)
+def _regrets(task: Task, stages: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Give `[stages, rows]`, from the stages' probabilities and the whole model's."""
+    pooled = (1 - OTHERS_SHARE) * whole + OTHERS_SHARE * stages[:-1].mean(0)
     of_whole = task.regret(pooled, task.decide(whole))
-    return np.array([task.regret(pooled, task.decide(each)) - of_whole for each in cheap])
+    return np.array([task.regret(pooled, task.decide(each)) - of_whole for each in stages])
 
 
 def _smoothed(confidence: np.ndarray, regret: np.ndarray) -> np.ndarray:

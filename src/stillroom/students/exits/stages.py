@@ -1,6 +1,11 @@
-"""From an encoder's graph to all its stages: the static one, a segment for each exit, the rest, and the whole."""
+"""From an encoder's graph to all its stages: the static one, a segment for each exit, the rest, and the whole.
 
+The segments have 8-bit weights unless that changes too many decisions. They are calibrated, chosen and certified so.
+"""
+
+import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +13,13 @@ import numpy as np
 import onnx
 import torch
 
+from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice, progress
 from stillroom.data.supervision import Supervision
 from stillroom.data.targets import Targets
 from stillroom.inference.policy import GRAPH, STATIC, WHOLE_MODEL, Outputs, Stage
 from stillroom.inference.runtime import Runtime
+from stillroom.modeling.trial import trying
 from stillroom.students.calibration import Calibrated, Calibrator
 from stillroom.students.exits.fitting import StageTargets, fit_exit, fit_precision, fit_static, static_share
 from stillroom.students.export.exits import STATIC_LOGITS, Exit, Precision, add_exit, static_graph
@@ -24,6 +31,8 @@ from stillroom.students.learners.base import Layout, Learner
 MOST_ROWS = 30_000
 TOKENS_WITH_FURTHER_ROWS = 200_000
 READ_AT_ONCE = 1024
+MOST_LOST_TO_ROUNDING = 0.003  # Of accuracy. It is a part of what the cascade may lose.
+OWN_OUTPUTS = ("logits", "general", "specific", "log_precision")
 
 # The whole model's novelty reads these views. They are renamed, since each exit has views of its own.
 FROZEN_VIEW = "frozen_view"
@@ -55,16 +64,40 @@ def further_rows(learner: Learner, supervision: Supervision) -> list[str]:
 
 
 def write_encoder_stages(
-    whole: onnx.ModelProto, layout: Layout, calibrator: Calibrator, further_texts: Sequence[str], folder: Path
+    graph: onnx.ModelProto,
+    layout: Layout,
+    calibrator: Calibrator,
+    further_texts: Sequence[str],
+    folder: Path,
+    work: Path,
 ) -> dict[Stage, Calibrated]:
     """Train, calibrate and save every stage. Give them from the cheapest to the whole model."""
-    reading = _read(whole, calibrator, further_texts, folder / GRAPH)
-    of_whole = calibrator.calibrate(whole, reading.held_out, reading.taught)
-    rename(whole, "general", FROZEN_VIEW)
-    rename(whole, "specific", LATE_VIEW)
-    results = [output.name for output in whole.graph.output]
-    alone = part_of(whole, results, {})
-    save_graph(alone, folder / GRAPH)
+    whole = part_of(graph, [output.name for output in graph.graph.output if output.name in OWN_OUTPUTS], {})
+    of_whole = calibrator.write(whole, folder / GRAPH)
+    stages, segments = _cheap_stages(graph, layout, calibrator, further_texts, of_whole, folder, work)
+
+    share_weights(list(segments.values()), whole, folder / GRAPH)
+    for stage, segment in segments.items():
+        save_graph(segment, folder / stage.graph)
+    return stages | {WHOLE_MODEL: of_whole}
+
+
+def _cheap_stages(
+    graph: onnx.ModelProto,
+    layout: Layout,
+    calibrator: Calibrator,
+    further_texts: Sequence[str],
+    of_whole: Calibrated,
+    folder: Path,
+    work: Path,
+) -> tuple[dict[Stage, Calibrated], dict[Stage, onnx.ModelProto]]:
+    """Save the static stage. Give every cheap stage's calibration, and the segments."""
+    source, network, held_out, int8 = _source(graph, layout, calibrator, of_whole, work)
+    reading = _read(network, held_out, calibrator, further_texts)
+    del network
+    of_last = calibrator.calibrate(source, reading.held_out, reading.taught)
+    rename(source, "general", FROZEN_VIEW)
+    rename(source, "specific", LATE_VIEW)
 
     of_static, static_logits = _write_static(layout, reading, calibrator, folder)
     stages = {STATIC: of_static}
@@ -74,33 +107,48 @@ def write_encoder_stages(
         made: dict[str, Sequence[int | str]] = {state_name(block): ["rows", "tokens", layout.width]}
         if layout.frozen_blocks <= block and FROZEN_VIEW not in given:
             made[FROZEN_VIEW] = ["rows", layout.width]
-        stage = _segment_stage(block)
-        segments[stage] = part_of(whole, [view_name(block), *made], given)
+        stage = _segment_stage(block, int8)
+        segments[stage] = part_of(source, [view_name(block), *made], given)
         stages[stage] = _add_exit(segments[stage], block, made, reading, static_logits, calibrator)
         given |= made
 
     if segments:
-        segments[_segment_stage(layout.depth)] = part_of(whole, results, given)
-        stages[_segment_stage(layout.depth)] = of_whole
-        share_weights(list(segments.values()), alone, folder / GRAPH)
-        for stage, segment in segments.items():
-            (folder / stage.graph).write_bytes(segment.SerializeToString())
-    return stages | {WHOLE_MODEL: of_whole}
+        last = _segment_stage(layout.depth, int8)
+        segments[last] = part_of(source, [output.name for output in source.graph.output], given)
+        stages[last] = of_last
+    return stages, segments
 
 
-def _segment_stage(block: int) -> Stage:
-    return Stage(str(block), f"model.k{block}.onnx", block)
+def _segment_stage(block: int, int8: bool) -> Stage:
+    return Stage(str(block), f"model.k{block}.onnx", block, int8=int8)
 
 
-def _read(whole: onnx.ModelProto, calibrator: Calibrator, further_texts: Sequence[str], path: Path) -> _Reading:
+def _source(
+    graph: onnx.ModelProto, layout: Layout, calibrator: Calibrator, of_whole: Calibrated, work: Path
+) -> tuple[onnx.ModelProto, Runtime, Outputs, bool]:
+    """Give the graph to cut, loaded too, with its outputs on the held-out rows and whether it has 8 bits."""
+    if layout.exits and not calibrator.int8:
+        with suppress(StillroomError), trying("The student cannot be given 8-bit weights", ""):
+            small = copy.deepcopy(graph)
+            calibrator.quantize(small, work)
+            network = calibrator.runtime(small, work / "8 bits.onnx", int8=True)
+            held_out = network.run(calibrator.held_out)
+            regret = calibrator.task.regret(
+                of_whole.held_out["probabilities"], calibrator.task.decide(held_out["logits"])
+            )
+            if regret.mean() <= MOST_LOST_TO_ROUNDING:
+                return small, network, held_out, True
+
+    network = calibrator.runtime(graph, work / "source.onnx", calibrator.int8)
+    return graph, network, network.run(calibrator.held_out), calibrator.int8
+
+
+def _read(network: Runtime, held_out: Outputs, calibrator: Calibrator, further_texts: Sequence[str]) -> _Reading:
     supervision = calibrator.supervision
     training = np.sort(supervision.roles.training)[: max(MOST_ROWS, len(calibrator.trained))]
     texts = [*supervision.rows.texts_at(training), *further_texts]
     tokens = calibrator.learner.tokens(texts)
     notice(f"Teaching its cheap stages on {counted(len(texts), 'row')}.")
-
-    network = calibrator.runtime(whole, path)
-    held_out = network.run(calibrator.held_out)
     taught = _in_parts(network, tokens)
 
     targets = supervision.targets(training)

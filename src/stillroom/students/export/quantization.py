@@ -63,12 +63,10 @@ def _integer_products(
     top = max((high / factors).max(), 1e-5)
     step = (top - bottom) / 255
 
-    zero = constant(f"{name}/zero", np.uint8(round(-bottom / step)))
+    grid = [constant(f"{name}/step", np.float32(step)), constant(f"{name}/zero", np.uint8(round(-bottom / step)))]
     nodes = [
         helper.make_node("Mul", [name, constant(f"{name}/smoothing", 1 / factors)], [f"{name}/smooth"]),
-        helper.make_node(
-            "QuantizeLinear", [f"{name}/smooth", constant(f"{name}/step", np.float32(step)), zero], [f"{name}/bytes"]
-        ),
+        helper.make_node("QuantizeLinear", [f"{name}/smooth", *grid], [f"{name}/bytes"]),
     ]
 
     replacements = {}
@@ -77,11 +75,11 @@ def _integer_products(
         scaled = matrix * factors[:, None]
         steps = (np.abs(scaled).max(0).clip(min=1e-12) / WEIGHT_LEVELS).astype(np.float32)
         integers = constant(f"{output}/weights", np.round(scaled / steps).astype(np.int8))
-        scales = constant(f"{output}/scales", (steps * step).astype(np.float32))
-        nodes += [
-            helper.make_node("MatMulInteger", [f"{name}/bytes", integers, zero], [f"{output}/sums"]),
-            helper.make_node("Cast", [f"{output}/sums"], [f"{output}/floats"], to=TensorProto.FLOAT),
-            helper.make_node("Mul", [f"{output}/floats", scales], [output]),
+        scales = constant(f"{output}/scales", steps)
+        nodes += [  # ONNX Runtime fuses these three into one product of integers, which scales its sums as it goes.
+            helper.make_node("DequantizeLinear", [f"{name}/bytes", *grid], [f"{output}/left"]),
+            helper.make_node("DequantizeLinear", [integers, scales], [f"{output}/right"], axis=1),
+            helper.make_node("MatMul", [f"{output}/left", f"{output}/right"], [output]),
         ]
         replacements[output] = nodes
         nodes = []

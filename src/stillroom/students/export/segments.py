@@ -1,6 +1,7 @@
 """An encoder's graph, cut between its blocks, so that a row can stop there or go on from where it stands.
 
-A segment does not repeat the weights. It refers to their bytes inside `model.onnx`, as ONNX's external data.
+A segment does not repeat a weight that the whole model has too. It refers to its bytes inside `model.onnx`,
+as ONNX's external data.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 SMALLEST_SHARED_BYTES = 4096
-PRODUCTS = ("MatMul", "Gemm", "MatMulInteger")
+PRODUCTS = ("MatMul", "Gemm")
 MOST_REPEATED = 0.25  # Of the products before a cut. Those of a position embedding may be needed on both sides.
 
 Shapes = Mapping[str, Sequence[int | str]]
