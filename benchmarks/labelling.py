@@ -1,11 +1,12 @@
 """The labelling loop, simulated: what its first 300 labels certify, and how often any of its certificates is false.
 
-    python benchmarks/labelling.py [--runs 1000] [--tuning-labels] MODEL TABLE
-    python benchmarks/labelling.py [--runs 1000] --just-over
+    python benchmarks/labelling.py [--runs 1000] [--claim KIND] [--tuning-labels] MODEL TABLE
+    python benchmarks/labelling.py [--runs 1000] [--claim KIND] --just-over [--cascade]
 
 The model's predictions on TABLE (columns text,label) are the population, so the truth of any certificate is known. The
 model must not have trained on them. Each run draws a pool and tuning rows from them, and goes through the page's own
 steps: it asks for the labels that the loop wants, makes a look, and goes on after a failure, for up to four looks.
+The rows answered are the default policy's. A run is false if any policy's certificate is, at any look.
 
 With --just-over the population is made up so that every certificate is false, and is as likely as a false one can be.
 """
@@ -16,15 +17,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-import stillroom as sr
 from stillroom.core.labels import declared_labels
+from stillroom.core.tokens import tokenize
 from stillroom.data.task import Task
+from stillroom.inference.classifier import Engine
+from stillroom.inference.folder import locate
+from stillroom.inference.stages import Stages, along
 from stillroom.labelling.loop import FIRST_LABELS, Loop
 from stillroom.labelling.rows import UNASKED, KeptRows, ScoredRows
 from stillroom.trust.goal import Goal, Requirement
 from stillroom.trust.ledger import Ledger
 
 POLICY = "full"
+CASCADE = ("auto", "full", "0", "3", "6", "9")
 POOL_ROWS = 1000
 TUNING_ROWS = 400
 LOOKS = 4
@@ -37,38 +42,51 @@ MADE_UP_ROWS = 20_000
 class Population:
     task: Task
     rows: ScoredRows
+    default: str
 
     @classmethod
     def of(cls, labels, probabilities, novelty, truth):
+        return cls.of_policies(labels, {POLICY: {"probabilities": probabilities, "novelty": novelty}}, POLICY, truth)
+
+    @classmethod
+    def of_policies(cls, labels, outputs, default, truth):
         cells = pl.DataFrame({"text": np.arange(len(truth)).astype(str)})
-        outputs = {POLICY: {"probabilities": probabilities, "novelty": novelty}}
-        return cls(Task(declared_labels(labels)), ScoredRows(cells, truth, outputs))
+        return cls(Task(declared_labels(labels)), ScoredRows(cells, truth, outputs), default)
 
     def draw(self, rows, random):
         return self.rows[random.integers(len(self.rows), size=rows)]
 
-    def judge(self, rule, goal):
+    def judge(self, policy, rule, goal):
         """Give the share of the rows that a rule answers, and whether it breaks a requirement."""
-        evidence = self.rows.evidence(self.task, POLICY, goal)
+        evidence = self.rows.evidence(self.task, policy, goal)
         tallies = [(*evidence.tally(rule, each), each.limit) for each in goal.requirements]
         return evidence.answered(rule).mean(), any(errors > limit * rows for rows, errors, limit in tallies)
 
 
 def predicted(model, path):
-    classifier = sr.Classifier.from_pretrained(model)
     table = pl.read_csv(path, infer_schema=False)
-    predictions = classifier.predict(table["text"].to_list(), probabilities=True)
-    probabilities = predictions.select(f"p_{label}" for label in classifier.labels).to_numpy()
-    truth = np.array([classifier.labels.index(label) for label in table["label"]])
-    return Population.of(classifier.labels, probabilities, predictions["novelty"].to_numpy(), truth)
+    engine = Engine(locate(model))
+    manifest = engine.manifest
+    stages = Stages(engine.folder, manifest.stages, manifest.pad_id, manifest.int8)
+    by_stage = stages.run_all(tokenize(engine.tokenizer, table["text"].to_list())[0])[0]
+
+    outputs = {name: along(engine.task, policy.route, by_stage) for name, policy in manifest.policies.items()}
+    truth = np.array(manifest.labels.encode(table["label"].to_list(), path))
+    return Population.of_policies(manifest.labels.values, outputs, manifest.default_policy, truth)
 
 
-def just_over():
-    """The model is equally sure of every row, and its error, precision and recall all just miss their limits."""
+def just_over(policies=(POLICY,)):
+    """The model is equally sure of every row, and its error, precision and recall all just miss their limits.
+
+    Each policy is wrong on other rows. The first is the default.
+    """
     truth = np.arange(MADE_UP_ROWS) % 2
-    decisions = np.where(np.arange(MADE_UP_ROWS) < round(JUST_OVER * MADE_UP_ROWS), 1 - truth, truth)
-    probabilities = np.where(np.eye(2)[decisions], 0.99, 0.01)
-    return Population.of(["no", "yes"], probabilities, np.zeros(MADE_UP_ROWS), truth)
+    errors = round(JUST_OVER * MADE_UP_ROWS)
+    outputs = {}
+    for place, name in enumerate(policies):
+        decisions = np.where(np.arange(MADE_UP_ROWS) // errors == place, 1 - truth, truth)
+        outputs[name] = {"probabilities": np.where(np.eye(2)[decisions], 0.99, 0.01), "novelty": np.zeros(MADE_UP_ROWS)}
+    return Population.of_policies(["no", "yes"], outputs, policies[0], truth)
 
 
 def goals(population):
@@ -83,7 +101,7 @@ def goals(population):
 
 
 def one_loop(population, goal, random, tuning_labels=False):
-    """Give the rule of each look, or None where it failed. The first look has exactly 300 labels."""
+    """Give the rules that passed at each look. The first look has exactly 300 labels."""
     pool = population.draw(POOL_ROWS, random)
     tuning = population.draw(TUNING_ROWS, random)
     truth = np.full(POOL_ROWS, UNASKED)
@@ -95,30 +113,30 @@ def one_loop(population, goal, random, tuning_labels=False):
         tuning=tuning if tuning_labels else tuning.with_truth(np.full(TUNING_ROWS, UNASKED)),
         picks=nothing,
     )
-    loop = Loop(population.task, kept, goal, POLICY)
+    loop = Loop(population.task, kept, goal, population.default)
 
-    rules = []
+    looks = []
     ledger = Ledger()
     count = FIRST_LABELS
-    while count and len(rules) < LOOKS:
+    while count and len(looks) < LOOKS:
         asked = loop.open_rows(truth)[:count]
         truth[asked] = pool.truth[asked]
         tested = loop.look(loop.sample(truth), ledger)
         ledger = tested.ledger
-        if tested.certificates[POLICY].certified:
-            return [*rules, tested.rules[POLICY]]
-        rules.append(None)
-        count = loop.need(truth, truth, ledger).next_look
-    return rules
+        looks.append({name: rule for name, rule in tested.rules.items() if tested.certificates[name].certified})
+        count = 0 if population.default in looks[-1] else loop.need(truth, truth, ledger).next_look
+    return looks
 
 
 def simulate(population, goal, runs, tuning_labels=False):
+    default = population.default
     outcomes = []
     for number in range(runs):
-        rules = one_loop(population, goal, np.random.default_rng([0, number]), tuning_labels)
-        coverage, false = population.judge(rules[-1], goal) if rules[-1] else (0, False)
-        at_once = rules[0] is not None
-        outcomes.append((at_once, at_once * coverage, rules[-1] is not None, coverage, false))
+        looks = one_loop(population, goal, np.random.default_rng([0, number]), tuning_labels)
+        judged = [{name: population.judge(name, rule, goal) for name, rule in passed.items()} for passed in looks]
+        first, last = (each.get(default, (0, False))[0] for each in (judged[0], judged[-1]))
+        false = any(broken for each in judged for _, broken in each.values())
+        outcomes.append((default in looks[0], first, default in looks[-1], last, false))
     names = ("certified at once", "answered at once", "certified in the end", "answered in the end", "false")
     return dict(zip(names, np.mean(outcomes, axis=0), strict=True))
 
@@ -129,12 +147,17 @@ def main():
     parser.add_argument("table", nargs="?")
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--just-over", action="store_true")
+    parser.add_argument("--cascade", action="store_true", help="give the made-up model the policies of an encoder")
+    parser.add_argument("--claim", action="append", help="error, recall, precision or 'all three'; if unset, each")
     parser.add_argument("--tuning-labels", action="store_true", help="for a model that was tuned on true labels")
     arguments = parser.parse_args()
 
-    population = just_over() if arguments.just_over else predicted(arguments.model, arguments.table)
-    for name, goal in goals(population).items():
-        shares = simulate(population, goal, arguments.runs, arguments.tuning_labels)
+    if arguments.just_over:
+        population = just_over(CASCADE if arguments.cascade else (POLICY,))
+    else:
+        population = predicted(arguments.model, arguments.table)
+    for name in arguments.claim or goals(population):
+        shares = simulate(population, goals(population)[name], arguments.runs, arguments.tuning_labels)
         print(f"{name}: {', '.join(f'{key} {share:.3f}' for key, share in shares.items())}", flush=True)
 
 

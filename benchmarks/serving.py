@@ -1,6 +1,6 @@
 """The server beside offline `predict` and a plain handler; or, with --overload, under far more than it can answer.
 
-    python benchmarks/serving.py RUN TABLE [--overload SECONDS]
+    python benchmarks/serving.py RUN TABLE [--overload SECONDS] [--earlier SOURCE RUN]
 
 Each client sends one text, waits for its answer, and sends the next. The clients share this machine's cores. The plain
 handler is FastAPI around sentence-transformers, with the run's own encoder and a linear layer.
@@ -9,12 +9,13 @@ handler is FastAPI around sentence-transformers, with the run's own encoder and 
 import argparse
 import asyncio
 import json
+import os
 import socket
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import cycle
 from pathlib import Path
 
@@ -46,10 +47,12 @@ def plain(run, port, threaded):
 
 
 @contextmanager
-def running(*arguments):
+def running(*arguments, source=None):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    with subprocess.Popen([sys.executable, *arguments, "--port", str(port)], stderr=subprocess.DEVNULL) as server:
+    environment = os.environ | ({"PYTHONPATH": source} if source else {})
+    line = [sys.executable, *arguments, "--port", str(port)]
+    with subprocess.Popen(line, stderr=subprocess.DEVNULL, env=environment) as server:
         try:
             while (probe := socket.socket()).connect_ex(("127.0.0.1", port)) or probe.close():
                 probe.close()
@@ -87,14 +90,16 @@ def milliseconds(seconds):
     return "p50 {:,.0f} ms, p99 {:,.0f} ms".format(*np.percentile(seconds, [50, 99]) * 1000)
 
 
-def throughput(run, texts):
+def throughput(run, texts, earlier):
     model, rates, waits = sr.Classifier.from_pretrained(run), {"offline": []}, {}
     with (
         running("-m", "stillroom", "serve", run) as (_, ours),
         running(__file__, run, "-", "--plain", "def") as (_, threaded),
         running(__file__, run, "-", "--plain", "async") as (_, serial),
+        running("-m", "stillroom", "serve", earlier[1], source=earlier[0]) if earlier else nullcontext() as older,
     ):
         ports = {"stillroom": ours, "plain, def": threaded, "plain, async def": serial}
+        ports |= {"earlier version": older[1]} if older else {}
         for name, port in ports.items():
             print(f"{name}, one client: {milliseconds(asyncio.run(load(port, texts, 1, 3))[5:, 1])}")
         for _ in range(ROUNDS):
@@ -127,6 +132,7 @@ def main():
     parser.add_argument("run")
     parser.add_argument("table")
     parser.add_argument("--overload", type=float, metavar="SECONDS")
+    parser.add_argument("--earlier", nargs=2, metavar=("SOURCE", "RUN"), help="another version's src folder and model")
     parser.add_argument("--plain", help=argparse.SUPPRESS)
     parser.add_argument("--port", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -135,7 +141,7 @@ def main():
 
     texts = pl.read_csv(arguments.table)["text"].to_list()
     if not arguments.overload:
-        return throughput(arguments.run, texts)
+        return throughput(arguments.run, texts, arguments.earlier)
     with running("-m", "stillroom", "serve", arguments.run) as (server, port):
         return asyncio.run(overload(server, port, texts, arguments.overload))
 

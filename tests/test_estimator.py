@@ -1,3 +1,4 @@
+import copy
 import pickle
 import pickletools
 
@@ -96,3 +97,11 @@ def test_what_counts_as_a_missing_label(monkeypatch, y, labels, passed):
 def test_a_wrong_number_of_labels_is_refused(unfitted):
     with pytest.raises(sr.StillroomError, match="2 texts and 1 labels"):
         clone(unfitted).fit(["a", "b"], [0])
+
+
+def test_the_budget_may_change_after_fitting_and_survives_a_pickle(fitted):
+    cheap = pickle.loads(pickle.dumps(copy.deepcopy(fitted).set_params(budget=0)))
+    usual = fitted.predict_proba(NEW["text"])
+
+    assert not np.allclose(cheap.predict_proba(NEW["text"]), cheap.set_params(budget="full").predict_proba(NEW["text"]))
+    np.testing.assert_allclose(cheap.set_params(budget="auto").predict_proba(NEW["text"]), usual, atol=1e-6)

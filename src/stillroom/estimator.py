@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields, make_dataclass
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -26,6 +25,7 @@ from stillroom.inference.classifier import Classifier
 from stillroom.inference.folder import locate, model_files, unpacked
 
 LABELS = "y"
+LOADED = "_loaded"  # This attribute holds the opened model, for each budget that has been used.
 
 # scikit-learn reads the parameters from the signature of `__init__`. The dotted ones take a dict, and default to None.
 _INAPPLICABLE = {entry.name for entry in fields(TableOptions)} - {"text_column"} | {"votes"}
@@ -46,10 +46,13 @@ _Settings: Any = make_dataclass(
 class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
     """Takes the settings of `distill`. With `out`, each `fit` also leaves its run folder there.
 
+    `budget` is that of `Classifier.from_pretrained`. It may be changed after fitting.
+
     `X` is a sequence of texts, or a table. In `y`, None, NaN, "" and -1 mean that a row has no label.
     """
 
     out: str | Path | None = None
+    budget: int | str | None = None
 
     def fit(self, X: Any, y: Any = None) -> "DistilledClassifier":
         table = _table(X)
@@ -62,29 +65,34 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
 
         with TemporaryDirectory(prefix="stillroom-") as scratch:
             out = Path(settings.pop("out", scratch)).expanduser()
-            self.classifier_ = distill(table, out, label_column=column, **settings)
+            settings.pop("budget", None)
+            model_labels = distill(table, out, label_column=column, **settings).labels
             self._files = model_files(locate(out))
+        vars(self).pop(LOADED, None)
 
         # The model spells its labels as text. A class is the value that `y` had for it, or else what `labels` had.
         given = [self.labels] if isinstance(self.labels, str | Path) else self.labels
         values = {label_key(str(one)): one for one in [*(() if given is None else given), *labels] if one is not None}
-        classes = np.array([values.get(label_key(label), label) for label in self.classifier_.labels])
+        classes = np.array([values.get(label_key(label), label) for label in model_labels])
         if known := [one for one in labels if one is not None]:
             with suppress(ValueError):  # A class that only `labels` names takes the type of the others, if it can.
                 classes = classes.astype(np.array(known).dtype.type)
         self._order = classes.argsort()
         self.classes_ = classes[self._order]
         keys = [label_key(str(one)) for one in labels]
-        counts = np.array([1 + keys.count(label_key(label)) for label in self.classifier_.labels])
+        counts = np.array([1 + keys.count(label_key(label)) for label in model_labels])
         self._prior = counts / counts.sum()
         return self
 
-    @cached_property
+    @property
     def classifier_(self) -> Classifier:
         """The fitted model, whose `predict` also gives the uncertainty and whether to abstain."""
         check_is_fitted(self)
-        with unpacked(self._files) as folder:
-            return Classifier(folder)
+        loaded = vars(self).setdefault(LOADED, {})
+        if self.budget not in loaded:
+            with unpacked(self._files) as folder:
+                loaded[self.budget] = Classifier(folder, budget=self.budget)
+        return loaded[self.budget]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Columns as in `classes_`. An empty text gets the classes' shares in training."""
@@ -139,7 +147,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model folder's files, which every later release opens, and no object of this package."""
-        return {name: value for name, value in super().__getstate__().items() if name != "classifier_"}
+        return {name: value for name, value in super().__getstate__().items() if name != LOADED}
 
 
 DistilledClassifier.__module__ = "stillroom"  # Where a pickle will look for it, wherever this file moves.

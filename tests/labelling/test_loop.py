@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from scipy.stats import binom
 
-from benchmarks.labelling import POLICY, Population, goals, just_over, simulate
+from benchmarks.labelling import CASCADE, POLICY, Population, goals, just_over, simulate
 from stillroom.labelling.loop import Loop
 from stillroom.labelling.rows import UNASKED, UNTOLD, KeptRows
 from stillroom.trust.goal import Goal
@@ -126,3 +126,22 @@ def test_the_whole_loop_seldom_gives_a_false_certificate(population, kind, runs)
 
 def test_a_good_model_is_mostly_certified_by_its_first_300_labels():
     assert simulate(POPULATION, GOALS["error"], 20)["certified at once"] > 0.8
+
+
+@pytest.mark.parametrize("runs", [15, pytest.param(100, marks=pytest.mark.slow)])
+def test_all_the_budgets_of_a_cascade_together_seldom_get_a_false_certificate(runs):
+    assert runs * simulate(just_over(CASCADE), GOALS["error"], runs)["false"] <= binom.isf(1e-3, runs, 0.1)
+
+
+def test_a_budget_for_which_no_row_is_asked_about_answers_none_that_lacks_a_label():
+    reversed_outputs = {key: values[::-1] for key, values in POOL.outputs[POLICY].items()}
+    outputs = {"auto": POOL.outputs[POLICY], "full": POOL.outputs[POLICY], "0": reversed_outputs}
+    rows = replace(POOL, outputs=outputs, truth=NONE)
+    kept = KeptRows(source="", pool=rows, audit=rows[np.arange(0)], tuning=rows, picks=rows)
+    loop = Loop(POPULATION.task, kept, GOALS["error"], "auto")
+    sample = loop.sample(labelled(loop.open_rows(NONE)[:300]))
+
+    assert loop.asked.mean() < 0.7
+    for name, floor in sample.floors.items():
+        answered = sample.rows.evidence(POPULATION.task, name, loop.goal).answered(Rule(floor))
+        assert not (answered & (sample.rows.truth == UNASKED)).any()
