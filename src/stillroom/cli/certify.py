@@ -31,7 +31,7 @@ def certify(
     with interruptible("The labels are kept: run the same command again."):
         from stillroom.labelling.certification import certify_run
 
-        result = certify_run(run, settings, table, settings)
+        result = certify_run(run, settings, table)
 
     with printing():
         if json:

@@ -46,7 +46,7 @@ def _print_run(metrics: dict[str, Any], out: Path) -> None:
     speed = metrics["speed"]
     gain = f", {speed['speed_up']:,.1f} times the teacher" if speed["speed_up"] else ""
 
-    print(*metrics["verdict"], "", sep="\n")
+    print(*metrics["verdict"], *(metrics["summary"]["errors"] if metrics["takeover"] else ()), "", sep="\n")
     print(f"{measure} on {counted(metrics['student']['rows'], 'held-out row')}: {', '.join(systems)}.")
     print(f"Speed: {speed['student_rows_per_second']:,.0f} rows a second{gain}.")
     print(f"Report: {out / 'report.html'}", f"Predict: stillroom predict {out} TABLE", "", *metrics["advice"], sep="\n")
@@ -65,7 +65,9 @@ def _print_plan(plan: dict[str, Any]) -> None:
         line("Teacher", member, _work(member))
         if member["seconds"] is None:
             print(f"  About {member['tokens_in']:,} tokens in, and at most {member['tokens_out']:,} out.")
-            if member["log_probabilities"] is None:
+            if "calls_saved" in member:
+                print(f"  That is {member['calls_saved']:,} calls fewer than the table has rows.")
+            elif member["log_probabilities"] is None:
                 print("  Three times all that, if the server gives no log-probabilities.")
 
     line("Student", plan["student"], f"Training on {counted(plan['student']['rows'], 'row')}, export and checks")

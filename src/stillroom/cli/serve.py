@@ -2,14 +2,23 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from stillroom.cli.shared import Config, Model, interruptible
+from stillroom.cli.shared import Config, interruptible
 from stillroom.inference.settings import ServeSettings
+
+OptionalModel = Annotated[
+    str | None,
+    Parameter(help="A model folder, a run folder or a Hugging Face Hub id. If unset, every call goes to --fallback."),
+]
 
 
 def serve(
-    model: Model, /, *, settings: Annotated[ServeSettings | None, Parameter(name="*")] = None, config: Config = None
+    model: OptionalModel = None,
+    /,
+    *,
+    settings: Annotated[ServeSettings | None, Parameter(name="*")] = None,
+    config: Config = None,
 ) -> None:
-    """Answer POST /v1/classify over HTTP, with a page to try it at /.
+    """Answer POST /v1/classify over HTTP, with a page to try it at /. With --fallback, also stand in for an LLM.
 
     Example: stillroom serve sentiment --port 8000
     """
@@ -17,4 +26,4 @@ def serve(
         from stillroom.inference.folder import locate
         from stillroom.serving import process
 
-        process.serve(locate(model), settings or ServeSettings())
+        process.serve(locate(model) if model else None, settings or ServeSettings())

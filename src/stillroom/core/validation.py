@@ -20,14 +20,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from stillroom.core.errors import StillroomError
 
 # These settings are annotated as text because flags are text. From Python they also take a number or a path.
-NUMBERED = frozenset({"text_column", "label_column", "votes", "by", "sheet", "budget"})
+NUMBERED = frozenset({"text_column", "label_column", "teacher_column", "votes", "by", "sheet", "budget"})
 MODEL_NAMES = frozenset({"student", "teacher_model", "tokenizer", "against"})
 LABEL_SHARES = frozenset({"min_recall", "min_precision"})  # From Python these also take {label: share}.
 LABELS = "labels"
 DEVICE = "device"
 
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "a string", Path: "a path"}
-_BOUNDS = {"gt": "above", "ge": "of at least", "lt": "below"}
+_BOUNDS = {"gt": "above", "ge": "of at least", "lt": "below", "le": "of at most"}
 _SHORTENED = reprlib.Repr()
 _SHORTENED.maxstring = _SHORTENED.maxother = 80
 

@@ -54,7 +54,11 @@ class Rows:
     conflicts: dict[str, list[int]]
     """Every label of each text whose copies disagree."""
     votes: np.ndarray | None = None
-    """The counts `[rows, classes]`, if votes teach."""
+    """The counts `[rows, classes]`, if votes or logged answers teach."""
+    replied: np.ndarray | None = None
+    """This marks the rows with a logged answer, whether or not it names a label."""
+    unsampled: Sequence[tuple[str, int]] = ()
+    """Logged texts that are no random sample, each with its answer. None of them is a row."""
     demonstrations: Sequence[tuple[str, str]] = ()
     """The few-shot texts, each with its label's name."""
     transfer: Sequence[str] = ()
@@ -76,6 +80,7 @@ class Rows:
             picked=self.picked[which],
             conflicts={text: self.conflicts[text] for text in texts if text in self.conflicts},
             votes=None if self.votes is None else self.votes[which],
+            replied=None if self.replied is None else self.replied[which],
         )
 
     @property
@@ -103,6 +108,11 @@ class Rows:
         conflicts = {text: self.conflicts[text] for text in kept if text in self.conflicts}
         return replace(self, truth=truth, conflicts=conflicts)
 
+    def unlabelled(self) -> "Rows":
+        """Give these rows as if the table had no labels at all."""
+        counts = replace(self.counts, labelled=0, labelled_in_table=0, labels_in_use=0, picked=0)
+        return replace(self.without_labels(), counts=counts, picked=np.zeros(len(self), bool))
+
     def label_shares(self, which: np.ndarray) -> np.ndarray:
         """Give `[rows, classes]` for labelled rows. Copies that disagree share the row between their labels."""
         shares = np.eye(len(self.labels))[self.truth[which]]
@@ -116,7 +126,7 @@ def unseen_texts(texts: Sequence[str], seed: int, *parts: Rows) -> list[str]:
     """Give the distinct texts that all `parts` lack, in a seeded order, so that no held-out text is trained on."""
     known = [""]
     for rows in parts:
-        known += [*rows.texts, *rows.transfer, *(text for text, _ in rows.demonstrations)]
+        known += [*rows.texts, *rows.transfer, *(text for text, _ in (*rows.demonstrations, *rows.unsampled))]
     hashes, first = np.unique(text_hashes(texts, seed), return_index=True)
     return [texts[index] for index in first[~np.isin(hashes, text_hashes(known, seed))]]
 
@@ -132,6 +142,7 @@ def distinct_rows(
     votes: np.ndarray | None,
     demonstrations: Sequence[tuple[str, str]],
     seed: int,
+    replied: np.ndarray | None = None,
 ) -> Rows:
     """Merge the copies of each text. `cells`, `codes` and `picked` hold `table_rows` rows, and then annotations."""
     texts = joined_texts(cells, cells.columns)
@@ -165,7 +176,11 @@ def distinct_rows(
     if votes is not None:
         pooled_votes = np.zeros((len(kept), len(labels)))
         np.add.at(pooled_votes, group[usable < table_rows], votes[usable[usable < table_rows]])
-        pooled_votes[list(annotated)] = 0
+        if replied is None:  # An annotation overrules the raters, but does not change what an LLM said.
+            pooled_votes[list(annotated)] = 0
+    if replied is not None:
+        own = usable < table_rows
+        replied = np.isin(np.arange(len(kept)), group[own][replied[usable[own]]])
 
     return Rows(
         source=source,
@@ -186,5 +201,6 @@ def distinct_rows(
         picked=only_picked,
         conflicts={texts[kept[row]]: each for row, each in given.items() if len(set(each)) > 1},
         votes=pooled_votes,
+        replied=replied,
         demonstrations=demonstrations,
     )

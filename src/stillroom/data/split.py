@@ -54,6 +54,7 @@ class _Portion:
 
 
 TEACHER_AUDIT = _Portion(share=0.12, share_of_few=1 / 4, fewest=70, most=2000)
+FINAL_AUDIT = _Portion(share=0.3, share_of_few=0.4, fewest=400, most=3000)
 TEACHER_TUNING = _Portion(share=0.06, share_of_few=1 / 8, fewest=40, most=1000)
 
 
@@ -98,6 +99,8 @@ def eligible(rows: Rows, against: Against) -> np.ndarray:
     """Mark the rows that can have a right answer to test against. A teacher that is asked can be asked about any."""
     if against == "labels":
         return rows.sampled
+    if rows.replied is not None:
+        return rows.replied
     return np.ones(len(rows), bool) if rows.votes is None else rows.votes.sum(1) > 0
 
 
@@ -117,18 +120,19 @@ def split(rows: Rows) -> tuple[Rows, Audit | None]:
     return _held_out(rows, drawn, "labels", pool)
 
 
-def split_for_agreement(rows: Rows, teacher_rows: int | None) -> tuple[Rows, Audit]:
+def split_for_agreement(rows: Rows, teacher_rows: int | None, final: bool = False) -> tuple[Rows, Audit]:
     """Give the development rows and an audit of unlabelled rows, for a teacher that can afford `teacher_rows`.
 
-    The audit is drawn before the teacher is asked, so a row that it refuses stays in the audit.
+    The audit is drawn before the teacher is asked, so a row that it refuses stays in the audit. If agreement is the
+    `final` aim, and not a step towards true labels, the audit is larger, since every row of it buys rows answered.
     """
     candidates = np.flatnonzero(eligible(rows, "teacher") & ~rows.sampled)
     if not len(candidates):
         _refuse_too_few(rows, "test the model on")
 
     affordable = len(candidates) if teacher_rows is None else max(teacher_rows - int(rows.sampled.sum()), 1)
-    size = TEACHER_AUDIT.of(min(len(candidates), affordable))
-    if affordable >= len(candidates) and rows.votes is None:
+    size = (FINAL_AUDIT if final else TEACHER_AUDIT).of(min(len(candidates), affordable))
+    if affordable >= len(candidates) and eligible(rows, "teacher").all():
         size = max(size, _pool_size(rows))  # A teacher that answers every row is checked on the whole pool.
     last = candidates[size - 1]
     drawn = (np.arange(len(rows)) <= last) & ~rows.sampled
@@ -172,7 +176,9 @@ def _tuning_labels(labels: int, taught: int) -> int:
 
 def _pool_size(rows: Rows) -> int:
     """Give how many of the rows without a label, and without votes, the pool should hold."""
-    unknown = ~rows.sampled if rows.votes is None else ~rows.sampled & ~eligible(rows, "teacher")
+    unknown = (
+        ~rows.sampled if rows.votes is None or rows.replied is not None else ~rows.sampled & ~eligible(rows, "teacher")
+    )
     size = min(int(POOL_SHARE * unknown.sum()), MOST_POOL_ROWS)
     return size if size >= FEWEST_POOL_ROWS else 0
 

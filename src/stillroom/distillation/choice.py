@@ -1,7 +1,7 @@
 """Which student and which teacher a run uses, and why. Here the settings become each one's own arguments."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.labels import LabelSet
 from stillroom.core.progress import counted, notice
 from stillroom.data.rows import FEWEST_ROWS, Rows
-from stillroom.data.split import FEWEST_LABELS, audited_by_labels
+from stillroom.data.split import FEWEST_LABELS, Audit, audited_by_labels, split, split_for_agreement
 from stillroom.data.task import Task
 from stillroom.distillation.settings import DistillSettings
+from stillroom.llm.conversation import Conversation
 from stillroom.llm.wording import Prompt, build_prompts
 from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
@@ -25,6 +27,7 @@ from stillroom.teachers.budget import affordable, typical_texts
 from stillroom.teachers.labels import LabelsTeacher
 from stillroom.teachers.laplace import LaplaceTeacher
 from stillroom.teachers.local import LocalEnsemble
+from stillroom.teachers.logged import LoggedTeacher
 from stillroom.teachers.names.entailment import EntailmentReader
 from stillroom.teachers.names.meanings import Meaning, meanings_of
 from stillroom.teachers.names.panel import Seat, leave_out
@@ -34,6 +37,7 @@ from stillroom.teachers.prompts import Fallback, PromptEnsemble, PromptTeacher
 from stillroom.teachers.protocol import Teacher
 from stillroom.teachers.settings import PROMPTED_MODEL, MixedSettings, PromptSettings
 from stillroom.teachers.votes import VotesTeacher
+from stillroom.trust.goal import Goal
 
 MOSTLY_LABELLED = 0.9
 PLENTY = 1500
@@ -50,6 +54,22 @@ class Choice(NamedTuple):
     teacher: Teacher
     reason: str
     """Why this teacher was chosen. It is empty if the user chose."""
+
+
+def split_and_choose(
+    rows: Rows, goal: Goal, settings: DistillSettings, work: Path, teacher: Teacher | None = None
+) -> tuple[Rows, Audit, Choice]:
+    """Give the development rows, the audit and the choice. An audit against a teacher depends on what that affords.
+
+    For a goal of agreement, true labels neither train nor tune, since they would lead the student away from the LLM.
+    """
+    if goal.is_agreement and rows.replied is None and not settings.endpoint and teacher is None:
+        raise StillroomError("--min-agreement needs an LLM to agree with. Give --teacher-column, or --endpoint.")
+    development, audit = (rows.unlabelled(), None) if goal.is_agreement else split(rows)
+    choice = choose(Task(rows.labels), development, settings, work, teacher)
+    if audit is None:
+        development, audit = split_for_agreement(development, choice.teacher.max_rows, final=goal.is_agreement)
+    return development, audit, choice
 
 
 def choose(
@@ -173,7 +193,7 @@ def _prompt_ensemble(parts: Parts) -> PromptEnsemble:
     from stillroom.teachers.endpoint import EndpointEnsemble
 
     remote = settings.remote
-    chat = Chat(settings.endpoint, remote.timeout)
+    chat = Chat.of(settings.endpoint, remote)
     model = settings.teacher_model or chat.only_model()
     return EndpointEnsemble(chat, model, *asked, remote.concurrency, remote.max_tokens)
 
@@ -269,6 +289,39 @@ def _labels_teacher(parts: Parts) -> Teacher:
     return LabelsTeacher()
 
 
+def _logged_teacher(parts: Parts) -> Teacher:
+    return LoggedTeacher("the logged answers")
+
+
+def _live_teacher(parts: Parts) -> Teacher:
+    from stillroom.llm.asking import Asker  # These need an extra.
+    from stillroom.llm.chat import Chat
+    from stillroom.teachers.live import LiveTeacher
+
+    settings = parts.settings
+    assert settings.endpoint is not None
+    if not settings.prompts.templates:
+        parts.task.labels.require_words()
+    chat = Chat.of(settings.endpoint, settings.remote)
+    conversation = conversation_of(parts.task.labels, settings)
+    asker = Asker(chat, conversation, settings.teacher_model, parts.task.labels, settings.remote)
+    return LiveTeacher(parts.task, asker, settings.teacher_rows, parts.learner.embed)
+
+
+def conversation_of(labels: LabelSet, settings: DistillSettings) -> Conversation:
+    """Give the call that the settings describe: the user's first template, or else the first built-in prompt."""
+    templates = settings.prompts.templates
+    prompt = build_prompts(labels.names, [label.description for label in labels.labels], settings.question, templates)[
+        0
+    ]
+    if templates:  # The user's own prompt is sent as it is, without the labels' descriptions.
+        prompt = build_prompts(labels.names, [""] * len(labels), settings.question, templates)[0]
+    if len(prompt.parts) > 2 and (settings.min_agreement or settings.teacher_column):
+        raise StillroomError("The prompt holds {text} more than once, so calls cannot be matched to it. Give it once.")
+    conversation = Conversation.of_prompt(prompt, not templates, settings.teacher_model if settings.endpoint else None)
+    return replace(conversation, replies=dict(zip(labels.values, labels.names, strict=True)))
+
+
 TEACHERS: dict[str, Callable[[Parts], Teacher]] = {
     "mixed": _mixed_teacher,
     "similarity": _similarity_teacher,
@@ -277,6 +330,8 @@ TEACHERS: dict[str, Callable[[Parts], Teacher]] = {
     "laplace": _laplace_teacher,
     "votes": _votes_teacher,
     "labels": _labels_teacher,
+    "logged": _logged_teacher,
+    "live": _live_teacher,
 }
 
 
@@ -306,6 +361,10 @@ def _mixes(parts: Parts) -> bool:
 def _kind(parts: Parts) -> tuple[str, str]:
     """Give the teacher's name in `TEACHERS` and, where the user left the choice open, the reason for it."""
     settings = parts.settings
+    if parts.development.replied is not None:
+        return "logged", ""
+    if settings.min_agreement and settings.endpoint:
+        return "live", ""
     if settings.votes:
         return "votes", ""
     if settings.teacher != "auto":

@@ -24,6 +24,7 @@ def rows_to_keep(steps: Steps) -> KeptRows:
     tuning = scored_tuning_rows(steps.tuning)
     if not by_labels:  # The teacher's answers say nothing of the true error.
         tuning = tuning.with_truth(np.full(len(tuning), UNASKED))
+    of_llm = steps.teaching.kind in ("logged", "live")
     picks = _picks(steps)
     return KeptRows(
         source=Path(audit.rows.source).name,
@@ -31,6 +32,7 @@ def rows_to_keep(steps: Steps) -> KeptRows:
         audit=steps.audited.rows[np.arange(len(audit.rows) if by_labels and certificate.representative else 0)],
         tuning=tuning,
         picks=ScoredRows(picks.cells, np.full(len(picks), UNASKED), {}),
+        teacher_audit=steps.audited.rows if of_llm and not by_labels and certificate.representative else None,
     )
 
 

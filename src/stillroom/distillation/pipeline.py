@@ -4,15 +4,15 @@ from contextlib import chdir
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from stillroom.core import cluster
+from stillroom.core.errors import StillroomError
 from stillroom.core.settings import build
 from stillroom.core.tables.reading import Source
-from stillroom.data.split import split, split_for_agreement
 from stillroom.data.supervision import Supervision
-from stillroom.data.task import Task
 from stillroom.distillation.certification import certify
-from stillroom.distillation.choice import choose
+from stillroom.distillation.choice import conversation_of, split_and_choose
 from stillroom.distillation.keeping import rows_to_keep
 from stillroom.distillation.report import Report, Steps, build_report
 from stillroom.distillation.rows import Input, read_input
@@ -21,8 +21,8 @@ from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.tuning import tune
 from stillroom.inference.classifier import Classifier
 from stillroom.labelling.rerun import Rerun
+from stillroom.llm.conversation import Conversation
 from stillroom.teachers.protocol import Teacher
-from stillroom.trust.goal import Goal
 
 
 def distill(table: Source, out: str | Path, **settings: Any) -> Classifier:
@@ -43,13 +43,9 @@ def run(
 ) -> Report:
     folder = DistillationFolder(out, settings.annotations)
     given = read_input(table, settings, out, name)
-    task = Task(given.rows.labels)
-    goal = settings.goal(task.labels, otherwise=Goal.of_error())
-    development, audit = split(given.rows)
-
-    learner, teacher, reason = choose(task, development, settings, folder.work, teacher)
-    if audit is None:
-        development, audit = split_for_agreement(development, teacher.max_rows)
+    goal = given.goal(settings)
+    conversation = _conversation(given, settings)
+    development, audit, (learner, teacher, reason) = split_and_choose(given.rows, goal, settings, folder.work, teacher)
 
     # Whatever can fail is tried before the long work.
     if settings.ray:
@@ -65,9 +61,9 @@ def run(
         audited = certify(model, tuning, audit, audit_opinions, ledger, goal)
 
         steps = Steps(learner, reason, teaching, supervision, trained, model, tuning, audit, audit_opinions, audited)
-        report = build_report(steps)
+        report = build_report(steps, given.rows)
         kept = rows_to_keep(steps)
-        folder.write_model(steps, report)
+        folder.write_model(steps, report, conversation)
     return folder.write_results(steps, report, kept, _rerun(given, settings))
 
 
@@ -75,8 +71,22 @@ def run_again(out: Path) -> None:
     """Repeat the run that wrote the folder `out`, with the labels that the page has added since."""
     out = out.resolve()
     rerun = Rerun.load(out)
+    if not rerun.settings:
+        raise StillroomError(
+            "The run's settings were not stored, since they may hold a key. Run your `stillroom distill` command again,"
+            " which uses the labels that were entered."
+        )
     with chdir(rerun.directory if Path(rerun.directory).is_dir() else "."):
         run(rerun.table, out, build(DistillSettings, rerun.settings), name=rerun.name)
+
+
+def _conversation(given: Input, settings: DistillSettings) -> Conversation | None:
+    """Give the call that the user's LLM is asked with, if that is known."""
+    labels = given.rows.labels
+    if given.logged is None:
+        return conversation_of(labels, settings) if settings.endpoint else None
+    known = given.logged.conversation or (conversation_of(labels, settings) if settings.prompts.templates else None)
+    return known and given.logged.with_replies(known, labels)
 
 
 def _rerun(given: Input, settings: DistillSettings) -> Rerun:
@@ -84,4 +94,7 @@ def _rerun(given: Input, settings: DistillSettings) -> Rerun:
     defaults = asdict(DistillSettings())
     values = asdict(settings) | asdict(given.options) | {"labels": labels}
     changed = {name: value for name, value in values.items() if value != defaults[name]}
+    address = urlsplit(settings.endpoint or "")
+    if settings.remote.header or address.password or set(parse_qs(address.query)) - {"api-version"}:
+        changed = {}  # These may be keys, and no file may hold one.
     return Rerun(table=given.table, name=given.rows.source, settings=changed, directory=str(Path.cwd()))

@@ -4,29 +4,24 @@ from pathlib import Path
 
 from stillroom.core.tables.reading import Source
 from stillroom.data.rows import Rows
-from stillroom.data.split import Audit, assign_roles, split, split_for_agreement
-from stillroom.data.task import Task
-from stillroom.distillation.choice import choose
-from stillroom.distillation.rows import read_rows
+from stillroom.data.split import Audit, assign_roles
+from stillroom.distillation.choice import split_and_choose
+from stillroom.distillation.rows import read_input
 from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.assessment import Figures
 from stillroom.students.calibration import NOVELTY_ROWS
 from stillroom.students.exits.stages import MOST_ROWS
 from stillroom.students.learners.base import CPU_EFFICIENCY, Learner
 from stillroom.teachers.protocol import Cost
-from stillroom.trust.goal import Goal
 
 TYPICAL_ROWS = 500
 EXPORT_SECONDS = 45
 
 
 def plan_run(table: Source, settings: DistillSettings) -> Figures:
-    rows = read_rows(table, settings)
-    settings.goal(rows.labels, otherwise=Goal.of_error())  # A claim about a label that does not exist is refused.
-    development, audit = split(rows)
-    learner, teacher, reason = choose(Task(rows.labels), development, settings, work=Path())  # A plan writes nothing.
-    if audit is None:
-        development, audit = split_for_agreement(development, teacher.max_rows)
+    given = read_input(table, settings)
+    work = Path()  # A plan writes nothing.
+    development, audit, (learner, teacher, reason) = split_and_choose(given.rows, given.goal(settings), settings, work)
 
     cost = teacher.cost(development, audit.rows.without_labels())
     student = _student(learner, development, cost, audit)

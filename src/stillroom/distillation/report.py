@@ -1,6 +1,6 @@
 """What a run found: `metrics.json`, and what the report shows beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,13 @@ from scipy.stats import spearmanr
 from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
 from stillroom.data.opinions import Opinions
 from stillroom.data.rows import Rows
-from stillroom.data.split import Audit
+from stillroom.data.split import FEWEST_LABELS, Audit, eligible
 from stillroom.data.supervision import Supervision
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.certification import Audited
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning
 from stillroom.inference.assessment import Figures, overall, per_class
-from stillroom.inference.policy import Outputs
+from stillroom.inference.policy import Outputs, Policy
 from stillroom.labelling.results import verdict_figures
 from stillroom.labelling.summary import Summary, summarise
 from stillroom.students.calibration import judged_rows
@@ -30,6 +30,7 @@ from stillroom.trust.conformal import candidate_mask
 UNCERTAIN_ROWS = 15
 DOUBTFUL_ROWS = 30
 FEWEST_RANKS = 5
+SAVINGS_PER = 1000  # The savings are given for this many rows.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,8 @@ class Steps:
     audited: Audited
 
 
-def build_report(steps: Steps) -> Report:
+def build_report(steps: Steps, rows: Rows) -> Report:
+    """`rows` are the whole table's, with any true labels that the run did not use."""
     task = steps.model.task
     teaching = steps.teaching
     audited = steps.audited
@@ -90,6 +92,8 @@ def build_report(steps: Steps) -> Report:
     summary = summarise(
         task, route, policy, audited.rows, audited.risks[route], teaching.kind == "votes", audited.clustered
     )
+    takeover = _takeover(steps, rows, shipped.outputs, policy) if teaching.kind in ("logged", "live") else None
+    summary = replace(summary, errors=[*summary.errors, *_takeover_sentences(takeover)])
     objections, requests = _about_the_teacher(teaching)
     metrics = verdict_figures(policy, summary, audited.look, audited.risks[route]) | {
         "verdict": [*objections, *summary.verdict, *requests],
@@ -100,6 +104,7 @@ def build_report(steps: Steps) -> Report:
         "student": overall(student, answered) | {"per_class": classes, "temperature": steps.tuning.temperature},
         "control": overall(scored["control"]) | {"temperature": control_temperature},
         "teacher": overall(scored["teacher"]) if "teacher" in scored else None,
+        "takeover": takeover,
         "candidates_per_row": float(candidates.sum(1).mean()),
         "epistemic": epistemic and _agreement(*epistemic),
         "prompts": {str(prompt): weight for prompt, weight in teaching.prompts.items()},
@@ -119,6 +124,47 @@ def build_report(steps: Steps) -> Report:
         regression=steps.trained.control,
         findings=teaching.findings,
     )
+
+
+def _takeover(steps: Steps, rows: Rows, outputs: Outputs, policy: Policy) -> Figures:
+    """Give what the LLM cost and will cost, and how the two fare on the held-out rows that have a true label."""
+    task = steps.model.task
+    local = policy.rule.answers(task.confidence(outputs["probabilities"]), outputs["novelty"])
+    figures: Figures = {"local": float(local.mean()), "spent": steps.teaching.spent, "saved": None, "accuracy": None}
+    if spent := steps.teaching.spent:
+        figures["saved"] = {
+            name: round(SAVINGS_PER * local.mean() * count / spent["calls"]) for name, count in spent.items()
+        }
+
+    truth_of = dict(zip(rows.texts, rows.truth, strict=True))
+    truth = np.array([truth_of[text] for text in steps.audit.rows.texts])
+    opinions = steps.audit_opinions
+    theirs = np.full(len(truth), NO_LABEL)
+    theirs[opinions.answered] = task.decide(opinions[opinions.answered].mean())
+    own = task.decide(outputs["probabilities"])
+
+    judged = (truth != NO_LABEL) & eligible(steps.audit.rows, "teacher")
+    if judged.sum() >= FEWEST_LABELS:
+        answers = {"llm": theirs, "student": own, "together": np.where(local, own, theirs)}
+        accuracies = {name: float((each == truth)[judged].mean()) for name, each in answers.items()}
+        figures["accuracy"] = accuracies | {"rows": int(judged.sum())}
+    return figures
+
+
+def _takeover_sentences(takeover: Figures | None) -> list[str]:
+    sentences = []
+    if takeover and (accuracy := takeover["accuracy"]):
+        sentences.append(
+            f"By the true labels of {accuracy['rows']:,} of those rows, your LLM is right on {accuracy['llm']:.1%}, the"
+            f" student alone on {accuracy['student']:.1%}, and the two together on {accuracy['together']:.1%}."
+        )
+    if takeover and (spent := takeover["spent"]):
+        saved = takeover["saved"]
+        sentences.append(
+            f"Making it took {spent['calls']:,} calls and {spent['tokens_in'] + spent['tokens_out']:,} tokens. On every"
+            f" {SAVINGS_PER:,} rows it saves about {saved['calls']:,} calls and {saved['tokens_in'] + saved['tokens_out']:,} tokens."
+        )
+    return sentences
 
 
 def _about_the_teacher(teaching: Teaching) -> tuple[list[str], list[str]]:

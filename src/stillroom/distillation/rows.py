@@ -1,6 +1,7 @@
 """The first step: the table, its annotations and its side files, read as `Rows`."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,10 +19,15 @@ from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.data.rows import FEWEST_ROWS, Rows, distinct_rows, unseen_texts
 from stillroom.data.sheet import holds_picked_labels
+from stillroom.data.split import FEWEST_LABELS
 from stillroom.data.task import NO_LABEL
 from stillroom.data.votes import Ballots, find_ballots, tally
 from stillroom.distillation.settings import DistillSettings
 from stillroom.labelling.answers import AnswerStore
+from stillroom.labelling.logged import LoggedTable, find_logged
+from stillroom.labelling.rows import UNASKED, UNTOLD
+from stillroom.llm import log
+from stillroom.trust.goal import Goal
 
 Cells = list[str | None]
 
@@ -32,6 +38,12 @@ class Input(NamedTuple):
     """The columns that the run uses."""
     options: TableOptions
     """They name the text and label columns of `table`."""
+    logged: LoggedTable | None
+
+    def goal(self, settings: DistillSettings) -> Goal:
+        """Where no claim is given, logged answers with no true labels beside them are certified for agreement."""
+        agreement = self.logged is not None and self.rows.counts.sampled < FEWEST_LABELS
+        return settings.goal(self.rows.labels, otherwise=Goal.of_agreement() if agreement else Goal.of_error())
 
 
 class _Labelled(NamedTuple):
@@ -53,6 +65,13 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
     declared = declared_labels(settings.labels)
     frame = whole = read_table(table, settings)
 
+    logged = find_logged(whole, settings.teacher_column, source, declared)
+    if logged:
+        settings.refuse_other_teachers("logged answers")
+        frame = logged.frame
+        if logged.conversation and not settings.text_column:
+            settings = replace(settings, text_column=(log.TEXT,))
+
     ballots = None
     if settings.teacher == "votes" or settings.votes:
         ballots = _find_votes(whole, settings, settings.votes, declared, source)
@@ -67,7 +86,22 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
     given: Cells = label_values(frame, column) if column else [None] * len(frame)
 
     sheets = [_read_labelled(path, columns, column, declared) for path in settings.annotations]
+    if logged and not declared:
+        declared = resolve_labels(None, [*given, *logged.spellings(source)], source)
     labels = _settle_labels(declared, given, sheets, source)
+
+    votes = tally(whole, ballots, labels, source) if ballots else None
+    replied = None
+    unsampled: list[tuple[str, int]] = []
+    if logged:
+        answers = _logged_answers(logged, labels, source)
+        unsampled = list(
+            zip(joined_texts(frame.filter(~logged.random), columns), answers[~logged.random].tolist(), strict=True)
+        )
+        frame = frame.filter(logged.random)
+        given = list(compress(given, logged.random))
+        votes = (answers[logged.random, None] == np.arange(len(labels))).astype(float)
+        replied = answers[logged.random] != UNASKED
     if run:
         sheets = [*_entered_picks(AnswerStore(run, labels), frame, columns), *sheets]
 
@@ -84,17 +118,40 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
         codes=np.concatenate(codes),
         picked=np.repeat([False, *(sheet.picked for sheet in sheets)], [len(each) for each in codes]),
         table_rows=len(frame),
-        votes=tally(whole, ballots, labels, source) if ballots else None,
+        votes=votes,
+        replied=replied,
         demonstrations=_read_demonstrations(settings.prompts.examples, columns, column, labels),
         seed=settings.seed,
     )
     _require_enough(rows)
+    if unsampled:
+        named = {text: answer for text, answer in unsampled if answer >= 0}
+        rows = replace(rows, unsampled=[(text, named[text]) for text in unseen_texts(list(named), settings.seed, rows)])
+        notice(f"{counted(len(rows.unsampled), 'further text')} are marked as no random sample, so they only train.")
     notice(f"{counted(len(rows), 'distinct text')}, {rows.counts.labelled:,} labelled; {len(labels)} labels.")
     if settings.transfer:
         rows = _with_transfer(rows, settings.transfer, settings.seed)
 
-    used = (*columns, *([column] if column else []), *(ballots.columns if ballots else ()))
-    return Input(rows, _text_cells(whole, used), TableOptions(text_column=columns, label_column=column or "none"))
+    used = [*columns, *([column] if column else []), *(ballots.columns if ballots else ())]
+    used += [name for name in whole.columns if logged and name not in logged.frame.columns]
+    options = TableOptions(text_column=columns, label_column=column or "none")
+    return Input(rows, _text_cells(whole, tuple(used)), options, logged)
+
+
+def _logged_answers(logged: LoggedTable, labels: LabelSet, source: str) -> np.ndarray:
+    answers = logged.answers(labels)
+    if len(unnamed := np.flatnonzero(answers == UNTOLD)):
+        example = " ".join(str(logged.replies[unnamed[0]]).split())[:80]
+        warn(f'{len(unnamed):,} of the answers in "{logged.column}" name no label, or several. One is "{example}".')
+    if (usable := int((logged.random & (answers >= 0)).sum())) < FEWEST_ROWS:
+        remedy = "Check --teacher-column and --labels."
+        if (answers >= 0).sum() >= FEWEST_ROWS:
+            remedy = "Rows that a model set aside can train, but never certify. Log with --audit, or with no model."
+        raise StillroomError(
+            f"{source} has {counted(usable, 'row')} that are a random sample and whose answer names a label, and"
+            f" distilling takes at least {FEWEST_ROWS}. {remedy}"
+        )
+    return answers
 
 
 def _entered_picks(store: AnswerStore, frame: pl.DataFrame, columns: tuple[str, ...]) -> list[_Labelled]:

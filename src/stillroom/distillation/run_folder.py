@@ -20,13 +20,14 @@ from stillroom.distillation.report import Report, Steps
 from stillroom.inference.assessment import Figures
 from stillroom.inference.folder import GRAPH_FILES, MANIFEST, TOKENIZER, Manifest
 from stillroom.inference.policy import GRAPH
-from stillroom.labelling.advice import advise
+from stillroom.labelling.advice import advise, takeover_advice
 from stillroom.labelling.answers import ANSWERS, USED_IN_TRAINING, AnswerStore
 from stillroom.labelling.rerun import Rerun
 from stillroom.labelling.results import DETAILS, report_page, write_text
 from stillroom.labelling.rows import FOLDER, KeptRows
 from stillroom.labelling.run import Run
 from stillroom.labelling.settings import ClaimSettings
+from stillroom.llm.conversation import Conversation
 from stillroom.reports.pages import distillation_details, model_card
 from stillroom.trust.ledger import Ledger
 
@@ -69,10 +70,10 @@ class DistillationFolder(RunFolder):
         with atomic_folder(self.model, WEIGHT_FILES) as draft:
             yield draft
 
-    def write_model(self, steps: Steps, report: Report) -> None:
+    def write_model(self, steps: Steps, report: Report, conversation: Conversation | None) -> None:
         """Complete the new model folder."""
         draft = steps.model.folder
-        manifest = _manifest(steps)
+        manifest = replace(_manifest(steps), conversation=conversation)
         steps.learner.save(draft)
         (draft / TOKENIZER).write_text(steps.model.tokenizer.to_str(), encoding="utf-8")
         (draft / "README.md").write_text(model_card(vars(manifest), report.metrics), encoding="utf-8")
@@ -96,9 +97,12 @@ class DistillationFolder(RunFolder):
 
         development = steps.supervision.rows
         further = development.cells[np.flatnonzero(~development.labelled)]
-        need = run.still_needed(answers)
-        advice = advise(run, need, self._earlier_metrics(), further)
-        metrics = report.metrics | advice.figures() | {"labels_wanted": need.labels}
+        if run.policy.certificate.goal.is_agreement:
+            metrics = report.metrics | {"advice": takeover_advice(run, run.policy.certificate)}
+        else:
+            need = run.still_needed(answers)
+            advice = advise(run, need, self._earlier_metrics(), further)
+            metrics = report.metrics | advice.figures() | {"labels_wanted": need.labels}
         self.finish(metrics, report_page(run, metrics, report.summary))
         return replace(report, metrics=metrics)
 
@@ -168,7 +172,7 @@ def _record(steps: Steps) -> RoleRecord:
         "reserve": sorted(set(audit.pool.texts) - set(audit.rows.texts)),
         "further": [*steps.supervision.answers.further_texts, *(text for text, _ in rows.demonstrations)],
     }
-    if rows.counts.picked:
+    if rows.counts.picked or steps.teaching.picked:
         texts["unpicked"] = sorted(set(rows.texts) - {*texts["training"], *texts["tuning"]})
     return RoleRecord.of(texts)
 

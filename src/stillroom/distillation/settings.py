@@ -8,7 +8,8 @@ from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.settings import CheckedWithTable, above, within
-from stillroom.labelling.settings import ClaimSettings
+from stillroom.labelling.settings import AgreementSettings
+from stillroom.llm.settings import RemoteSettings
 from stillroom.students.settings import (
     ELASTIC,
     ENCODER,
@@ -19,11 +20,11 @@ from stillroom.students.settings import (
     Recipe,
     TrainingSettings,
 )
-from stillroom.teachers.settings import MixedSettings, PromptSettings, RemoteSettings, Workload
+from stillroom.teachers.settings import MixedSettings, PromptSettings, Workload
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistillSettings(ClaimSettings, CheckedWithTable):
+class DistillSettings(AgreementSettings, CheckedWithTable):
     labels: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
     """The labels you want, or one TOML file of their names and descriptions. If unset, those in the table."""
     question: str | None = None
@@ -90,6 +91,11 @@ class DistillSettings(ClaimSettings, CheckedWithTable):
         if not self.mixed.encoders:
             raise StillroomError("--mixed.encoders names no model. Give at least one, or drop it.")
 
+        if self.teacher_column:
+            self.refuse_other_teachers("--teacher-column")
+        elif self.min_agreement and self.endpoint:
+            self.refuse_other_teachers("--min-agreement", allowed=("--endpoint", "--teacher-model", "--teacher-rows"))
+
         voting = self.teacher == "votes" or bool(self.votes)
         mixes = self.mixed != MixedSettings()
         from_names = self.teacher in ("mixed", "similarity", "entailment") or (self.teacher == "auto" and mixes)
@@ -107,6 +113,24 @@ class DistillSettings(ClaimSettings, CheckedWithTable):
             if given and not fits:
                 teacher = self.teacher if self.teacher != "auto" else "votes" if voting else "mixed"
                 raise StillroomError(f"The {teacher} teacher cannot use {flag}. Drop it, or choose another --teacher.")
+
+    def refuse_other_teachers(self, cause: str, allowed: tuple[str, ...] = ()) -> None:
+        """An LLM's own answers teach, so nothing may change what it is asked, and nothing else may teach."""
+        given = {
+            "--teacher": self.teacher != "auto",
+            "--endpoint": self.endpoint,
+            "--teacher-model": self.teacher_model,
+            "--teacher-rows": self.teacher_rows,
+            "--votes": self.votes,
+            "--transfer": self.transfer,
+            "--perturbations": self.perturbations,
+            "--ray": self.ray,
+            "the --mixed settings": self.mixed != MixedSettings(),
+            "a --prompts setting other than one template": self.prompts
+            != PromptSettings(templates=self.prompts.templates[:1]),
+        }
+        if flag := next((flag for flag, value in given.items() if value and flag not in allowed), None):
+            raise StillroomError(f"With {cause}, the LLM's own answers are the teacher. Drop {flag}.")
 
     @property
     def recipe(self) -> Recipe:

@@ -17,6 +17,7 @@ from stillroom.core.labels import LabelSet
 from stillroom.data.task import TaskKind
 from stillroom.inference.migration import from_format_1
 from stillroom.inference.policy import AUTO, FULL, Policy, Stage
+from stillroom.llm.conversation import Conversation
 from stillroom.trust.ledger import Ledger
 
 FORMAT = 2
@@ -46,6 +47,8 @@ class Manifest:
     commits: dict[str, str]
     """The Hub's commit of the student and of the teacher, under those words, where they came from the Hub."""
     versions: dict[str, str]
+    conversation: Conversation | None = None
+    """How the user's LLM is asked about a text, if a log or an endpoint has shown that."""
     sha256: dict[str, str] = field(default_factory=dict)
     """The checksums of the graphs and the tokenizer, as they were when the manifest was saved."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -16,10 +17,15 @@ from stillroom.inference.folder import MANIFEST
 from stillroom.inference.settings import PredictSettings
 from stillroom.inference.streaming import OpenTable, predict_table
 
+if TYPE_CHECKING:  # It needs an extra.
+    from stillroom.inference.fallback import Fallback
+
 MARK = "_stillroom-"  # An empty file, named for what the results depend on. Readers of Parquet pass over it.
 
 
-def predict_folder(engine: Engine, root: Path, out: Path, settings: PredictSettings) -> Iterator[pl.DataFrame]:
+def predict_folder(
+    engine: Engine, root: Path, out: Path, settings: PredictSettings, fallback: "Fallback | None" = None
+) -> Iterator[pl.DataFrame]:
     """Gives each chunk as it is written."""
     whole = ParquetFolder.open(root)
     settings = replace(settings, text_column=OpenTable.open(whole, settings, engine).text_columns)  # Of every file.
@@ -36,7 +42,7 @@ def predict_folder(engine: Engine, root: Path, out: Path, settings: PredictSetti
         notice(f"{out} already has {done:,} of its {counted(len(targets), 'file')}.")
         if not left:
             return
-    chunks = predict_table(engine, replace(whole, parts=left), settings)
+    chunks = predict_table(engine, replace(whole, parts=left), settings, fallback)
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
         for stale in set(out.glob(f"{MARK}*")) - {mark}:
@@ -56,5 +62,6 @@ def predict_folder(engine: Engine, root: Path, out: Path, settings: PredictSetti
 def _recipe(engine: Engine, table: ParquetFolder, settings: PredictSettings) -> str:
     files = [(part.path.relative_to(table.root).as_posix(), part.path.stat()) for part in table.parts]
     flags = settings.text_column, settings.probabilities, settings.prefix, engine.policy_name
+    asked = (settings.fallback, settings.fallback_model, settings.audit)
     model = (engine.folder / MANIFEST).read_text(encoding="utf-8")
-    return fingerprint(model, flags, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])[:16]
+    return fingerprint(model, flags, asked, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])[:16]

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.settings import Checked, CheckedWithTable, above, within
+from stillroom.llm.settings import RemoteSettings
 
 KEY_VARIABLE = "STILLROOM_API_KEY"
 
@@ -21,7 +22,28 @@ class ModelSettings(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(ModelSettings, CheckedWithTable):
+class FallbackSettings(ModelSettings):
+    fallback: str | None = field(default=None, repr=False)
+    """The base URL of an OpenAI-compatible server that answers the rows set aside. Its key is read from
+    OPENAI_API_KEY. It adds the column answered_by."""
+    fallback_model: str | None = None
+    """The model at --fallback. If unset, that of the log, or the server's only one."""
+    audit: float = field(default=0.0, metadata={"ge": 0, "le": 1})
+    """The share of the answered rows that also go to --fallback, to watch agreement with it."""
+    log: Path | None = None
+    """A .csv or .jsonl file to which the fallback's answers are added. distill reads it as it is."""
+    remote: RemoteSettings = field(default_factory=RemoteSettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = {"--fallback-model": self.fallback_model, "--audit": self.audit, "--log": self.log}
+        given["A --remote setting"] = self.remote != RemoteSettings()
+        if not self.fallback and (flag := next((flag for flag, value in given.items() if value), None)):
+            raise StillroomError(f"{flag} is about the LLM behind the model. Give its address with --fallback.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(FallbackSettings, CheckedWithTable):
     out: Path | None = None
     """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output.
     For a folder of Parquet files, a name with no suffix is a folder too, and a stopped run goes on."""
@@ -44,7 +66,7 @@ class EvaluateSettings(ModelSettings, CheckedWithTable):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServeSettings(ModelSettings):
+class ServeSettings(FallbackSettings):
     host: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs an API key, or --no-auth."""
     port: int = within(-1, 65_536, 8000)

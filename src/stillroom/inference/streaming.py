@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -17,6 +18,9 @@ from stillroom.inference.classifier import CHUNK_ROWS, Engine, Scores
 from stillroom.inference.folder import model_files, unpacked
 from stillroom.inference.settings import PredictSettings
 from stillroom.trust.drift import DriftWatch
+
+if TYPE_CHECKING:  # It needs an extra.
+    from stillroom.inference.fallback import Fallback
 
 
 @dataclass(frozen=True)
@@ -64,15 +68,28 @@ class OpenTable:
             watch.warn()
 
 
-def predict_table(engine: Engine, table: Source, settings: PredictSettings) -> Iterator[pl.DataFrame]:
+def predict_table(
+    engine: Engine, table: Source, settings: PredictSettings, fallback: "Fallback | None" = None
+) -> Iterator[pl.DataFrame]:
     """Every input row and column, in order, followed by the model's columns."""
 
-    def added(scores: Scores) -> pl.DataFrame:
-        return engine.columns(scores, settings.probabilities).rename(lambda name: settings.prefix + name)
+    def prefixed(columns: pl.DataFrame) -> pl.DataFrame:
+        return columns.rename(lambda name: settings.prefix + name)
 
     opened = OpenTable.open(table, settings, engine)
-    refuse_clashes(opened.first, added(engine.score([])[0]).columns, settings.prefix, opened.name, "predict")
-    return (chunk.hstack(added(scores)) for chunk, scores in opened.scored(engine, ray=settings.ray))
+    names = [
+        *engine.columns(engine.score([])[0], settings.probabilities).columns,
+        *(["answered_by"] if fallback else []),
+    ]
+    refuse_clashes(opened.first, [settings.prefix + name for name in names], settings.prefix, opened.name, "predict")
+
+    def completed(chunk: pl.DataFrame, scores: Scores) -> pl.DataFrame:
+        columns = engine.columns(scores, settings.probabilities)
+        if fallback:
+            columns = fallback.complete(joined_texts(chunk, opened.text_columns), columns)
+        return chunk.hstack(prefixed(columns))
+
+    return (completed(chunk, scores) for chunk, scores in opened.scored(engine, ray=settings.ray))
 
 
 def _scorer(files: dict[str, bytes], budget: str | None) -> Callable[[list[str]], tuple[Scores, int]]:

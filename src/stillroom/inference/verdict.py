@@ -14,16 +14,19 @@ def percent(share: float) -> str:
 def promise(certificate: Certificate) -> str:
     """Give the headline."""
     answers = f"answers {certificate.coverage:.0%} of your rows"
+    if certificate.certified and certificate.goal.is_agreement:
+        first, *others = (stated(claim, certificate.against) for claim in certificate.claims)
+        return " ".join([f"It {answers} locally, and {first}.", *map(_sentence, others)])
     if certificate.certified:
         error = ""
         if certificate.max_error is not None:
             error = f" with at most {percent(certificate.max_error)} of those {fault(certificate.against)},"
         others = [stated(claim, certificate.against) for claim in certificate.claims if claim.label is not None]
         headline = f"It {answers},{error} and sets the rest aside."
-        return " ".join([headline, *(f"{clause[0].upper()}{clause[1:]}." for clause in others)])
+        return " ".join([headline, *map(_sentence, others)])
 
     if not certificate.representative:
-        rows = "labelled rows" if certificate.against == "labels" else "rows with votes"
+        rows = "labelled rows" if certificate.against == "labels" else "rows with the teacher's answers"
         return (
             f"Uncertified: the {rows} are clearly unlike the others, so they are no random sample, and nothing is"
             " promised about the table."
@@ -34,6 +37,8 @@ def promise(certificate: Certificate) -> str:
 
 def stated(requirement: Requirement, against: Against) -> str:
     """Give a requirement as a clause."""
+    if requirement.measure == "agreement":
+        return f"the final answer equals your LLM's on at least {percent(1 - requirement.limit)} of all rows"
     if requirement.label is None:
         are_faulty = "are wrong" if against == "labels" else "differ from the teacher's"
         return f"at most {percent(requirement.limit)} of its answers {are_faulty}"
@@ -43,6 +48,10 @@ def stated(requirement: Requirement, against: Against) -> str:
         return f"{least} of its {label} answers {'are right' if against == 'labels' else 'agree with the teacher'}"
     rows = f"the rows that truly are {label}" if against == "labels" else f"the rows that the teacher calls {label}"
     return f"{least} of {rows} get that label or are set aside"
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def fault(against: Against) -> str:
@@ -58,6 +67,8 @@ def conditions(certificate: Certificate, from_votes: bool, clustered: bool) -> s
 
     if certificate.against == "labels":
         return f"{'That' if len(certificate.claims) == 1 else 'All of that'} {holds}, if the labelled rows {sample}"
+    if certificate.goal.is_agreement:
+        return f"That {holds}, if the rows set aside go to your LLM, and if the rows with its answers {sample}"
     if from_votes:
         return f"That is agreement with the most voted label. It {holds}, if the rows with votes {sample}"
     return (
@@ -76,7 +87,7 @@ def refusals(certificate: Certificate) -> list[str]:
             " model answers counts as wrong."
         ]
     return [
-        f"The teacher gave no answer for {certificate.refused:,} of the {counted(certificate.rows, 'held-out row')}."
+        f"The teacher gave no answer that names a label for {certificate.refused:,} of the {counted(certificate.rows, 'held-out row')}."
         " Each of those that the student answers counts against the certificate, and the other figures leave them out."
     ]
 

@@ -13,7 +13,8 @@ from stillroom.inference.assessment import Figures
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.loop import FIRST_LABELS, Need
 from stillroom.labelling.rows import UNASKED
-from stillroom.labelling.run import Run
+from stillroom.labelling.run import Run, usual_goal
+from stillroom.trust.certificate import Certificate
 
 NEARLY_ALL = 0.97  # Novelty sets the last few rows aside, however many labels there are.
 IMPROVING_LABELS = 300
@@ -52,6 +53,19 @@ def advise(run: Run, need: Need, earlier: Figures, further_cells: pl.DataFrame |
     return Advice(_sentences(run, need, sheet, improving_sheet), sheet, improving_sheet)
 
 
+def takeover_advice(run: Run, certificate: Certificate) -> list[str]:
+    """Say what to do with a certificate of agreement."""
+    if not certificate.certified:
+        return ["Log more of your LLM's answers, and distil again.", "A lower --min-agreement takes fewer rows."]
+    path = shlex.quote(str(run.path))
+    serve = f"Run `stillroom serve {path} --fallback URL --audit 0.02`, with your LLM's base URL"
+    return [
+        "Put it in front of your LLM, and go on checking a small share of its answers.",
+        f"{serve}, and point your client at the server." if run.manifest.conversation else f"{serve}.",
+        f"For a table, run `stillroom predict {path} TABLE --fallback URL`.",
+    ]
+
+
 def needs_improving(run: Run, need: Need) -> bool:
     """A better model needs fewer labels, unless even a perfect one would have too few."""
     return not run.loop.certified and (need.labels is None or not (need.within_reach or need.exhausted))
@@ -84,7 +98,7 @@ def command(run: Run, name: str, *arguments: object) -> str:
     """Spell a command, with the claims' flags where those are not the certificate's own."""
     goal = run.loop.goal
     flags = []
-    if goal != run.policy.certificate.goal:
+    if goal != usual_goal(run.policy.certificate):
         for each in goal.requirements:
             share = f"{each.label}={1 - each.limit:.12g}"
             flags += ["--max-error", f"{each.limit:.12g}"] if each.label is None else [f"--min-{each.measure}", share]

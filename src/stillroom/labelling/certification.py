@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 from scipy.stats import binom
 
 from stillroom.core.errors import StillroomError
@@ -13,23 +14,26 @@ from stillroom.core.progress import counted, notice
 from stillroom.core.run_folder import MODEL, REPORT
 from stillroom.core.settings import build
 from stillroom.core.tables.options import TableOptions
-from stillroom.core.tables.reading import Source
+from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.inference.assessment import Figures
 from stillroom.inference.folder import Manifest
 from stillroom.inference.policy import Policy
 from stillroom.inference.verdict import promise
-from stillroom.labelling.advice import advise, command
+from stillroom.labelling.advice import advise, command, takeover_advice
 from stillroom.labelling.answers import Answer
+from stillroom.labelling.logged import LoggedTable, find_logged
 from stillroom.labelling.loop import Sample, rounded_up
 from stillroom.labelling.results import read_metrics, report_page, verdict_figures, write_metrics, write_text
 from stillroom.labelling.rows import UNASKED
 from stillroom.labelling.run import Run
 from stillroom.labelling.settings import CertifySettings, ClaimSettings
 from stillroom.labelling.summary import Summary, summarise
-from stillroom.labelling.tables import as_pool_answers, as_sample, read_given, skipped_rows
+from stillroom.labelling.tables import as_pool_answers, as_sample, read_given, read_logged, skipped_rows
 from stillroom.reports.rendering import render
+from stillroom.trust.certificate import Certificate
 from stillroom.trust.certification import Certification
 from stillroom.trust.conformal import candidate_threshold
+from stillroom.trust.goal import USUAL_MAX_ERROR
 
 REFUTED_BELOW = 0.01  # An earlier certificate is withdrawn if it gives the new labels' errors less chance than this.
 MOST_UNUSABLE = 0.1
@@ -52,16 +56,25 @@ def certify(run: str | Path, table: Source | None = None, **settings: Any) -> di
     page are used. `settings` are the flags of `stillroom certify`: `max_error=0.02, min_recall={"spam": 0.95}`.
     """
     checked = build(CertifySettings, settings)
-    return certify_run(Path(run), checked, table, checked)
+    return certify_run(Path(run), checked, table)
 
 
-def certify_run(
-    path: Path, claims: ClaimSettings, table: Source | None = None, options: TableOptions | None = None
-) -> Figures:
+def certify_run(path: Path, claims: ClaimSettings, table: Source | None = None) -> Figures:
+    """Only `CertifySettings` can ask for agreement, or say how a `table` is read."""
     run = Run.open(path, claims)
     earlier = read_metrics(run.path)
     Manifest.load(run.path / MODEL)  # Saving the manifest renews its checksums, so the files must be whole.
-    labels = _entered_labels(run) if table is None else _table_labels(run, table, options or TableOptions())
+    if table is not None and isinstance(claims, CertifySettings):
+        frame = read_table(table, claims, run.manifest.text_columns)
+        logged = find_logged(
+            frame, claims.teacher_column, source_name(table), run.manifest.labels, run.manifest.conversation
+        )
+        if logged and not claims.min_agreement:
+            claims = replace(claims, min_agreement=_usual_agreement(run))
+        run = Run.open(path, claims)
+        labels = _table_labels(run, frame, logged, source_name(table), claims)
+    else:
+        labels = _held_out_answers(run) if run.loop.goal.is_agreement else _entered_labels(run)
 
     with run.store.locked():
         before = _reopened(run, claims)
@@ -126,9 +139,29 @@ def _refuse_gaps(run: Run, answers: Mapping[str, Answer]) -> None:
         )
 
 
-def _table_labels(run: Run, table: Source, options: TableOptions) -> _Labels:
-    given = read_given(run, table, options)
-    answers = as_pool_answers(run, given, run.store.read())
+def _usual_agreement(run: Run) -> float:
+    limits = (claim.limit for claim in run.policy.certificate.claims if claim.measure == "agreement")
+    return 1 - next(limits, USUAL_MAX_ERROR)
+
+
+def _held_out_answers(run: Run) -> _Labels:
+    rows = run.loop.kept.teacher_audit
+    if rows is None or not len(rows):
+        raise StillroomError(
+            f"{run.path} holds no answers of an LLM to test agreement on. Give a log, or a table and --teacher-column."
+        )
+    return _Labels(Sample(rows, dict.fromkeys(rows.outputs, 0.0)), from_pool=False)
+
+
+def _table_labels(
+    run: Run, frame: pl.DataFrame, logged: LoggedTable | None, name: str, options: TableOptions
+) -> _Labels:
+    if run.loop.goal.is_agreement and logged is None:
+        raise StillroomError(
+            f"--min-agreement needs the LLM's answers. Name their column in {name} with --teacher-column."
+        )
+    given = read_logged(run, logged, name, options) if logged else read_given(run, frame, name, options)
+    answers = None if logged else as_pool_answers(run, given, run.store.read())
     if answers:
         run.store.write(answers)
         run.store.write(skipped_rows(run, given))
@@ -166,14 +199,14 @@ def _policies(run: Run, sample: Sample, tested: Certification) -> dict[str, Poli
 
 
 def _outcome(run: Run, policies: dict[str, Policy], labels: _Labels, tested: Certification) -> Outcome:
-    """The ledger covers an earlier certificate against true labels, whatever later looks find.
+    """The ledger covers an earlier certificate, whatever later looks find.
 
     So it is kept after a failure, and beside a stricter rule for the same claims and rows, unless the labels refute it.
     """
     old = run.policy
     new = policies[run.manifest.default_policy]
-    earned = old.certificate.certified and old.certificate.against == "labels"
-    if earned and _refuted(run, labels.sample):
+    earned = _earned(old.certificate)
+    if earned and old.certificate.against == run.loop.against and _refuted(run, labels.sample):
         return "adopted"
     if not tested.could_pass:
         return "too few"
@@ -181,6 +214,11 @@ def _outcome(run: Run, policies: dict[str, Policy], labels: _Labels, tested: Cer
     same = labels.from_pool and new.certificate.goal == old.certificate.goal
     no_better = not new.certificate.certified or (same and old.rule.min_confidence < new.rule.min_confidence)
     return "kept" if earned and no_better else "adopted"
+
+
+def _earned(certificate: Certificate) -> bool:
+    """Say whether it certifies what a user asked for. A run with no labels certifies agreement only for want of those."""
+    return certificate.certified and (certificate.against == "labels" or certificate.goal.is_agreement)
 
 
 def _refuted(run: Run, sample: Sample) -> bool:
@@ -197,7 +235,7 @@ def _worded(run: Run, summary: Summary, labels: _Labels, outcome: Outcome, passe
 
     certificate = run.policy.certificate
     standing = [f"The model keeps its earlier certificate: {promise(certificate)}"] if certificate.certified else []
-    earned = certificate.certified and certificate.against == "labels"
+    earned = _earned(certificate)
     if not passed:
         summary = replace(summary, usable="Only under its earlier certificate." if earned else summary.usable)
     if outcome == "too few":
@@ -211,8 +249,12 @@ def _worded(run: Run, summary: Summary, labels: _Labels, outcome: Outcome, passe
 
 def _next_step(run: Run, labels: _Labels, tested: Certification, earlier: Figures) -> Figures:
     """Give the advice, the sheets, and how many more labels of the same source would probably certify."""
+    certificate = tested.certificates[run.manifest.default_policy]
+    if run.loop.goal.is_agreement:
+        return {"advice": takeover_advice(run, certificate), "labels_wanted": 0}
+
     need = run.still_needed(run.store.read())
-    certified = tested.certificates[run.manifest.default_policy].certified
+    certified = certificate.certified
     if labels.from_pool or certified:
         wanted = 0 if certified else need.labels
         return advise(run, need, earlier).figures() | {"labels_wanted": wanted}

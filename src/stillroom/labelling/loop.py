@@ -15,6 +15,7 @@ from stillroom.data.task import Task
 from stillroom.inference.policy import AUTO, FULL, MAIN_WEIGHTS, risk_weights
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.rows import UNASKED, UNTOLD, KeptRows, ScoredRows
+from stillroom.trust.certificate import Against
 from stillroom.trust.certification import Candidate, Certification, Sampling, certify, could_pass
 from stillroom.trust.estimate import COVERAGE_STEPS, Plan
 from stillroom.trust.evidence import Evidence
@@ -82,6 +83,10 @@ class Loop:
     certified: Rule | None = None
     """The rule that has been certified for this goal already, if any."""
 
+    @property
+    def against(self) -> Against:
+        return "teacher" if self.goal.is_agreement else "labels"
+
     def truth(self, answers: Mapping[str, Answer]) -> np.ndarray:
         """Give what is known of each row of the pool."""
         pool = self.kept.pool
@@ -120,7 +125,9 @@ class Loop:
         return int(ends[step]), self._floors[step]
 
     def look(self, sample: Sample, ledger: Ledger) -> Certification:
-        return certify(self._candidates(sample), Sampling(against="labels", refused=sample.untold), ledger, self.goal)
+        return certify(
+            self._candidates(sample), Sampling(against=self.against, refused=sample.untold), ledger, self.goal
+        )
 
     def rows_needed(self, tested: Sample, ledger: Ledger) -> int | None:
         """Give about how many rows a sample needs at the next look, going by the tuning rows and by `tested`."""
@@ -161,7 +168,7 @@ class Loop:
         return Need(labels, available, min(labels or fewest, available))
 
     def _next_risk(self, ledger: Ledger) -> float:
-        return ledger.risk("labels", self.goal.confidence) * self._weights[self.default_policy]
+        return ledger.risk(self.against, self.goal.confidence) * self._weights[self.default_policy]
 
     def _candidates(self, sample: Sample) -> dict[str, Candidate]:
         return {
@@ -194,7 +201,7 @@ class Loop:
     def _tuning(self) -> dict[str, Evidence]:
         tuning = self.kept.tuning
         presumed = min(TEACHER_ERROR, TEACHER_ERROR_PER_LIMIT * min(each.limit for each in self.goal.requirements))
-        unseen = presumed if (tuning.truth == UNASKED).all() else 0.0
+        unseen = presumed if (tuning.truth == UNASKED).all() and self.against == "labels" else 0.0
         return {
             name: replace(tuning.evidence(self.task, name, self.goal), unseen_error=unseen) for name in tuning.outputs
         }

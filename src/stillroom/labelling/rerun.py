@@ -22,7 +22,7 @@ class Rerun:
     name: str
     """What the table was called."""
     settings: Mapping[str, Any]
-    """Those of `distill`'s settings that the user changed."""
+    """Those of `distill`'s settings that the user changed. There are none if they might hold a key."""
     directory: str
     """The working folder, to which the paths among the settings are relative."""
 

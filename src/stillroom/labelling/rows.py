@@ -31,7 +31,7 @@ UNTOLD = NO_LABEL  # The teacher or the labeller was asked, and could not tell.
 UNASKED = -2
 
 OUTPUTS = ("probabilities", "novelty")
-PARTS = ("pool", "audit", "tuning", "picks")
+PARTS = ("pool", "audit", "teacher_audit", "tuning", "picks")
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,13 @@ class KeptRows:
     tuning: ScoredRows
     picks: ScoredRows
     """The rows whose labels would teach the model most, best first. They have no outputs."""
+    teacher_audit: ScoredRows | None = None
+    """The held-out rows with an LLM's own answers as their truth, if those are a random sample."""
 
     def save(self, run: Path, manifest: Manifest) -> None:
-        table = pl.concat([_frame(getattr(self, part), part) for part in PARTS], how="diagonal")
+        table = pl.concat(
+            [_frame(getattr(self, part), part) for part in PARTS if getattr(self, part) is not None], how="diagonal"
+        )
         about = {"format": FORMAT, "model": manifest.sha256[GRAPH], "source": self.source}
         with atomic_file(run / FOLDER / ROWS) as draft:
             table.write_parquet(draft, metadata={"stillroom": json.dumps(about)})

@@ -13,6 +13,8 @@ from stillroom.labelling.answers import Answer, AnswerStore
 from stillroom.labelling.loop import Loop, Need
 from stillroom.labelling.rows import FOLDER, KeptRows
 from stillroom.labelling.settings import ClaimSettings
+from stillroom.trust.certificate import Certificate
+from stillroom.trust.goal import Goal
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Run:
         manifest = Manifest.read(path / MODEL)
         policy = manifest.policies[manifest.default_policy]
         certificate = policy.certificate
-        goal = claims.goal(manifest.labels, otherwise=certificate.goal)
+        goal = claims.goal(manifest.labels, otherwise=usual_goal(certificate))
         reached = certificate.certified and certificate.against == "labels" and certificate.goal == goal
         kept = KeptRows.load(path, manifest)
         loop = Loop(Task(manifest.labels), kept, goal, manifest.default_policy, policy.rule if reached else None)
@@ -64,3 +66,8 @@ class Run:
 
     def still_needed(self, answers: Mapping[str, Answer]) -> Need:
         return self.need(answers).less(len(self.entered(answers)))
+
+
+def usual_goal(certificate: Certificate) -> Goal:
+    """Give what true labels are to test, where no claim is given. They cannot test agreement with an LLM."""
+    return Goal.of_error(confidence=certificate.confidence) if certificate.goal.is_agreement else certificate.goal

@@ -15,7 +15,7 @@ DIGITS = 12  # In floating point, 1 − 0.95 is not quite 0.05.
 class ClaimSettings(Checked):
     max_error: float | None = within(0, 1, default=None)
     """The largest share of wrong answers to allow among the rows that the model answers. If no claim at all is given,
-    distill takes 0.05, and label and certify take the claims of the model's certificate."""
+    distill takes 0.05, or --min-agreement 0.95 for logged answers with no true labels; label and certify take the claims of the model's certificate."""
     min_recall: tuple[str, ...] = ()
     """LABEL=SHARE: of the rows that truly have the label, at least this share gets it or is set aside. Repeat it for
     several labels."""
@@ -27,7 +27,7 @@ class ClaimSettings(Checked):
 
     def goal(self, labels: LabelSet, otherwise: Goal) -> Goal:
         """Give what these settings ask for. What they leave open is taken from `otherwise`."""
-        requirements = [Requirement(measure="error", limit=self.max_error)] if self.max_error else []
+        requirements = self._about_all_labels()
         for entry in self.min_recall:
             requirements.append(_requirement("recall", entry, labels))
         for entry in self.min_precision:
@@ -38,9 +38,30 @@ class ClaimSettings(Checked):
             raise StillroomError(f'--min-{repeated[0]} names "{repeated[1]}" twice. Give each label once.')
         return Goal(tuple(requirements) or otherwise.requirements, self.confidence or otherwise.confidence)
 
+    def _about_all_labels(self) -> list[Requirement]:
+        return [Requirement(measure="error", limit=self.max_error)] if self.max_error else []
+
 
 @dataclass(frozen=True, kw_only=True)
-class CertifySettings(ClaimSettings, CheckedWithTable):
+class AgreementSettings(ClaimSettings):
+    min_agreement: float | None = within(0, 1, default=None)
+    """Of all rows, the least share whose final answer equals the teacher's, when the rows set aside go to the teacher.
+    Any other claim is then about the teacher's answers too."""
+    teacher_column: str | None = None
+    """The column of answers that an LLM or another system gave: labels, or sentences or JSON that name one. They are
+    never taken for the truth. A table that --log wrote needs no such flag."""
+
+    def _about_all_labels(self) -> list[Requirement]:
+        agreement = (
+            [Requirement(measure="agreement", limit=round(1 - self.min_agreement, DIGITS))]
+            if self.min_agreement
+            else []
+        )
+        return [*agreement, *super()._about_all_labels()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CertifySettings(AgreementSettings, CheckedWithTable):
     def __post_init__(self) -> None:
         CheckedWithTable.__post_init__(self)
 

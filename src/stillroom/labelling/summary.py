@@ -81,6 +81,8 @@ def summarise(
 def _usable(certificate: Certificate) -> str:
     if not certificate.certified:
         return "Not yet."
+    if certificate.goal.is_agreement:
+        return "Yes, in front of your LLM."
     if certificate.against == "teacher":
         return "Only to imitate its teacher."
     if certificate.max_error is None:
@@ -94,6 +96,10 @@ def _errors(policy: Policy, evidence: Evidence, risk: float, from_votes: bool) -
     if not certificate.answered:
         return ["It answered none of the held-out rows."]
     answers = f"its {counted(answered, 'answer')} on held-out rows"
+    if certificate.goal.is_agreement:
+        share = f"{errors / certificate.rows:.1%}"
+        differing = f"The final answer differed from your LLM's on {errors:,} of {counted(certificate.rows, 'held-out row')} ({share})."
+        return [differing, *([] if certificate.certified else _shortfall(certificate.claims[0], risk))]
     if certificate.against == "teacher":
         teacher = "the most voted label" if from_votes else "the teacher's"
         return [

@@ -14,7 +14,6 @@ from stillroom.core.run_folder import MODEL
 from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
 from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import TableOptions
-from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.core.tokens import tokenize
 from stillroom.data.record import RECORD, RoleRecord
 from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, holds_picked_labels
@@ -22,6 +21,7 @@ from stillroom.data.task import NO_LABEL
 from stillroom.inference.folder import TOKENIZER
 from stillroom.inference.stages import Stages, along
 from stillroom.labelling.answers import Answer
+from stillroom.labelling.logged import LoggedTable
 from stillroom.labelling.loop import Sample
 from stillroom.labelling.rows import UNASKED, UNTOLD, ScoredRows, keys_of
 from stillroom.labelling.run import Run
@@ -47,9 +47,7 @@ class GivenRows:
     """Whether the table's heading says that a model chose its rows."""
 
 
-def read_given(run: Run, table: Source, options: TableOptions) -> GivenRows:
-    name = source_name(table)
-    frame = read_table(table, options, run.manifest.text_columns)
+def read_given(run: Run, frame: pl.DataFrame, name: str, options: TableOptions) -> GivenRows:
     columns = choose_text_columns(frame, options, name, run.manifest.text_columns)
     picked_columns = [column for column in frame.columns if holds_picked_labels(column)]
     if picked_columns and options.label_column is None:
@@ -58,8 +56,23 @@ def read_given(run: Run, table: Source, options: TableOptions) -> GivenRows:
     if column is None or not any(values := label_values(frame, column)):
         raise StillroomError(f"{name} holds no labels. Fill in its label column, or name that with --label-column.")
 
-    all_texts = joined_texts(frame, columns)
-    texts, truth = _distinct(all_texts, _encoded(run, values, name))
+    return _unseen(run, name, joined_texts(frame, columns), _encoded(run, values, name), holds_picked_labels(column))
+
+
+def read_logged(run: Run, logged: LoggedTable, name: str, options: TableOptions) -> GivenRows:
+    """Give the rows that are a random sample, each with the LLM's answer as its truth."""
+    if not logged.random.any():
+        raise StillroomError(
+            f"No row of {name} is marked as a random sample. Rows that a model set aside can train, but never certify."
+            " Log with --audit, or with no model."
+        )
+    frame = logged.frame.filter(logged.random)
+    texts = joined_texts(frame, choose_text_columns(frame, options, name, run.manifest.text_columns))
+    return _unseen(run, name, texts, logged.answers(run.manifest.labels)[logged.random], picked=False)
+
+
+def _unseen(run: Run, name: str, all_texts: list[str], all_truth: np.ndarray, picked: bool) -> GivenRows:
+    texts, truth = _distinct(all_texts, all_truth)
     record = RoleRecord.load(run.path, run.digest)
     if record is None:
         raise StillroomError(
@@ -69,7 +82,7 @@ def read_given(run: Run, table: Source, options: TableOptions) -> GivenRows:
     shaped = record.seen(texts) | record.having(texts, "unpicked")
     ignored = int((shaped & (truth != UNASKED)).sum())
     fresh = np.flatnonzero(~shaped)
-    return GivenRows(name, [texts[row] for row in fresh], truth[fresh], ignored, holds_picked_labels(column))
+    return GivenRows(name, [texts[row] for row in fresh], truth[fresh], ignored, picked)
 
 
 def as_pool_answers(run: Run, given: GivenRows, known: dict[str, Answer]) -> list[Answer] | None:

@@ -1,20 +1,32 @@
 """What a chat model's reply says about the labels."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
+
+from stillroom.core.labels import LabelSet
 
 # Quotes, Markdown and a cue such as "Answer:" may come first. After the label, its clause must end.
 _MARKS = r"(?:[\"'`*“”‘’«»])"
 _OPENING = re.compile(rf"(?:\s|{_MARKS})*(?:(?:answer|label|category|class)[*\s]*:(?:\s|{_MARKS})*)?")
 _CLOSING = re.compile(rf"{_MARKS}*[ \t]*(?:[\n\r!;。(]|[.,:](?!\w)|[–—-] )")
+_DENIAL = re.compile(
+    r"\b(?:not|no|none|never|neither|nor|hardly|unlikely|wrong|cannot|rather than|instead of)\b|n['’]t\b"
+)
+_FENCE = re.compile(r"\A```\w*|```\Z")
+_LABEL_KEYS = ("label", "category", "class", "answer", "intent", "topic", "sentiment", "prediction", "result")
+_MOST_WORDS_IN_LABEL = 4
 _END_TOKEN = re.compile(rb"<.+>|")
-_UNRANKED = -9000.0  # OpenAI and vLLM write -9999 for a token that is not among the likeliest.
+UNRANKED = -9000.0  # OpenAI and vLLM write -9999 for a token that is not among the likeliest.
 _UNSEEN_ENDING = 0.05
 _ROUNDING = 1e-7  # Servers work in float32, so less mass than this cannot be told from none.
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -31,13 +43,40 @@ class Reply:
     text: str
     steps: Sequence[Step] = ()
     cut_off: bool = False
+    tokens_in: int = 0
+    """As the server counts them, or 0 if it does not."""
+    tokens_out: int = 0
 
 
 class LabelReader:
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], values: Sequence[str] = ()) -> None:
+        """`values` are other spellings, which count only where one is the whole answer."""
         self.names = [_folded(name) for name in names]
+        self._exact = {_folded(word): label for words in (values, names) for label, word in enumerate(words)}
+        longest_first = "|".join(map(re.escape, sorted(self.names, key=len, reverse=True)))
+        self._mentions = re.compile(rf"(?<![\w-])(?:{longest_first})(?![\w-]|['’]s)")
+
+    @classmethod
+    def of(cls, labels: LabelSet) -> "LabelReader":
+        return cls(labels.names, labels.values)
 
     def named(self, reply: Reply) -> int | None:
+        """Give the one label that the reply is, opens with, holds as JSON, or names in a sentence."""
+        text = _after_thinking(reply.text).strip()
+        if (values := _json_values(text)) is not None:
+            return _only({self._exact[key] for key in map(_folded, values) if key in self._exact})
+        if not reply.cut_off and (label := self._exact.get(_folded(text))) is not None:
+            return label
+        if (label := self.opening(reply)) is not None or reply.cut_off:
+            return label
+
+        # A label that stands in a sentence with a denial may be the one that is ruled out.
+        sentences = [each for each in re.split(r"(?<=[.!?])\s+|\n", _folded(text)) if self._mentions.search(each)]
+        if any(_DENIAL.search(self._mentions.sub(" ", sentence)) for sentence in sentences):
+            return None
+        return _only({self._exact[name] for name in self._mentions.findall(_folded(text))})
+
+    def opening(self, reply: Reply) -> int | None:
         """The label that the reply opens with, alone in its clause. "Not spam" and "spam or ham" name none."""
         text = _bare(reply.text) + ("" if reply.cut_off else "\n")
         fitting = [i for i, name in enumerate(self.names) if _opens(text, name)]
@@ -63,7 +102,7 @@ class LabelReader:
         path = 1.0
         open_labels = list(range(len(self.names)))
         for step in _visible(reply):
-            ranked = [(token, math.exp(log_prob)) for token, log_prob in step.alternatives if log_prob > _UNRANKED]
+            ranked = [(token, math.exp(log_prob)) for token, log_prob in step.alternatives if log_prob > UNRANKED]
             for token, probability in ranked:
                 if token != step.token and (towards := self._towards(written, token, open_labels)):
                     mass[towards] += path * probability / len(towards)
@@ -75,7 +114,7 @@ class LabelReader:
 
             written = written + step.token
             open_labels = staying
-            path *= math.exp(step.log_prob) if step.log_prob > _UNRANKED else min([1.0, *(p for _, p in ranked)])
+            path *= math.exp(step.log_prob) if step.log_prob > UNRANKED else min([1.0, *(p for _, p in ranked)])
             if open_labels == [label]:
                 break
 
@@ -98,6 +137,42 @@ class LabelReader:
 
     def _length(self, label: int) -> int:
         return len(self.names[label])
+
+
+def bare_label(text: str) -> str | None:
+    """Give a reply's own spelling of its label, if it is a few words or JSON with one value. No label need be known."""
+    text = _after_thinking(text).strip()
+    values = _json_values(text)
+    if values is not None:
+        return _only(set(values)) or None
+    opening = _OPENING.match(text.lower())
+    bare = text[opening.end() if opening else 0 :].rstrip("\"'`*“”‘’«»。.! \n")
+    return bare if 0 < len(bare.split()) <= _MOST_WORDS_IN_LABEL and "\n" not in bare else None
+
+
+def _json_values(text: str) -> list[str] | None:
+    """Give the values of a JSON object or list. Where an object has a key such as "label", only that one counts."""
+    text = _FENCE.sub("", text).strip()
+    if not text.startswith(("{", "[")):
+        return None
+    try:
+        return _leaves(json.loads(text))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _leaves(value: object) -> list[str]:
+    if isinstance(value, dict):
+        value = [each for key, each in value.items() if key.lower() in _LABEL_KEYS] or list(value.values())
+    if isinstance(value, list):
+        return [leaf for each in value for leaf in _leaves(each)]
+    if value is None or isinstance(value, float):  # A fraction is a confidence.
+        return []
+    return [value.strip() if isinstance(value, str) else json.dumps(value)]
+
+
+def _only(found: set[Found]) -> Found | None:
+    return next(iter(found)) if len(found) == 1 else None
 
 
 def _opens(text: str, name: str) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from stillroom.core.errors import StillroomError
 
+INSTRUCTION = "Reply with exactly one of the labels, and nothing else."  # A chat model reads this first.
+
 # Each is a layout and the question that it asks when the user gives none. They are short on purpose: on short texts,
 # most of a teacher's time goes to reading the instruction.
 PARAPHRASES = (

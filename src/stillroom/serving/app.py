@@ -35,6 +35,11 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
     queue = Queue(settings.max_waiting)
     metrics = Metrics(engine.task.labels.values)
     batcher = Batcher(engine, metrics)
+    takeover = None
+    if settings.fallback:
+        from stillroom.serving.takeover import Takeover  # It needs an extra.
+
+        takeover = Takeover(engine, settings, batcher, queue, metrics)
     columns = engine.manifest.text_columns
     verdict = promise(engine.policy.certificate)
     locked: dict[str, Any] = {"security": [{"key": []}]} if settings.api_key else {}
@@ -64,6 +69,8 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
         texts = question.read(columns, settings.max_texts)
         with queue.place(len(texts), held=1):
             answers = await _unless_abandoned(batcher.answers(texts, question.probabilities), request)
+        if takeover:
+            answers = await takeover.complete(texts, answers)
         return Response(f'{{"results":[{",".join(answers)}]}}', media_type="application/json")
 
     @app.get("/health")
@@ -96,6 +103,8 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
         )
         return JSONResponse({"detail": mended(detail)}, error.status_code, error.headers)
 
+    if takeover:
+        takeover.routes.add_to(app)
     if locked:
         app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return app

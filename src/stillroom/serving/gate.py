@@ -39,6 +39,15 @@ class Queue:
         finally:
             self.waiting -= texts
 
+    @contextmanager
+    def elsewhere(self) -> Iterator[None]:
+        """Give up a request's place while it waits for the LLM, so that a slow one keeps no other request out."""
+        self.waiting -= 1
+        try:
+            yield
+        finally:
+            self.waiting += 1
+
 
 class Gate:
     """ASGI middleware."""
@@ -51,6 +60,8 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        if scope["type"] == "http" and self.settings.fallback and path.startswith("/v1/") and path != CLASSIFY:
+            return await self._with_key_only(scope, receive, send)
         if scope["type"] != "http" or path not in (CLASSIFY, METRICS):
             return await self.app(scope, receive, send)
         start = time.perf_counter()
@@ -73,6 +84,16 @@ class Gate:
                 scope, receive, counting
             )
         return None
+
+    async def _with_key_only(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The LLM's own routes have the LLM's own limits."""
+        try:
+            self._check_key(Headers(scope=scope).get("authorization", ""))
+        except HTTPException as refusal:
+            return await JSONResponse({"error": {"message": refusal.detail}}, 401, refusal.headers)(
+                scope, receive, send
+            )
+        return await self.app(scope, receive, send)
 
     def _check_key(self, header: str) -> None:
         scheme, _, given = header.partition(" ")

@@ -55,7 +55,10 @@ class Answer(BaseModel):
     novelty: float | None = Field(description="The share of familiar rows that are less unusual than this one.")
     candidates: list[str] | None = Field(description="The labels that cannot be ruled out, likeliest first.")
     abstain: bool = Field(description="Whether the text is set aside, for a person or a larger model.")
-    reason: Literal["unsure", "unfamiliar", "empty"] | None = Field(description="Why: unsure, unfamiliar or empty.")
+    reason: Literal["unsure", "unfamiliar", "empty", "fallback failed", "fallback named no label"] | None = Field(
+        description="Why: unsure, unfamiliar or empty. Or why the fallback has no answer either."
+    )
+    answered_by: Literal["student", "fallback"] | None = Field(None, description="It is present only with --fallback.")
     truncated: bool = Field(False, description="It is present, and true, only if just the text's beginning was read.")
 
 

@@ -2,10 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import polars as pl
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+if TYPE_CHECKING:  # It needs an extra.
+    from stillroom.inference.fallback import Audit
 
 RECENT_ROWS = 1000
 OUTCOMES = ("answered", "unsure", "unfamiliar", "empty")
@@ -34,6 +38,18 @@ class Metrics:
         for name, verb, counted in ("abstention", "set aside", OUTCOMES[1:]), ("novelty", "unfamiliar", ["unfamiliar"]):
             rate = Gauge(f"{name}_rate", f"The share of the last {RECENT_ROWS} texts that were {verb}.", **own)
             rate.set_function(lambda counted=counted: self._share(counted))  # type: ignore[misc]
+
+    def watch_fallback(self, audit: "Audit | None") -> Callable[[str], None]:
+        """Add the series of `--fallback`. Give a function that counts a call or a text by who answered it."""
+        own: dict = {"namespace": "stillroom", "registry": self.registry}
+        answers = Counter("answers", "Chat calls and texts, by who gave the final answer.", ["by"], **own)
+        if audit:
+            rate = Gauge("agreement", "The share of the audited rows whose final answer is the LLM's.", **own)
+            rate.set_function(lambda: math.nan if audit.agreement is None else audit.agreement)
+            Gauge("audited_rows", "The rows that the audit has counted.", **own).set_function(lambda: audit.watch.rows)
+            alarm = Gauge("agreement_alarm", "1 once agreement has fallen, and every row is passed on.", **own)
+            alarm.set_function(lambda: audit.watch.alarmed)
+        return lambda who: answers.labels(who).inc()
 
     def answered(self, batch: pl.DataFrame, cut: int) -> None:
         self._batches.observe(len(batch))

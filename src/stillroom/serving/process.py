@@ -13,12 +13,19 @@ from stillroom.serving.app import application
 from stillroom.serving.sockets import listening, run_until_stopped
 
 
-def serve(folder: Path, settings: ServeSettings) -> None:
+def serve(folder: Path | None, settings: ServeSettings) -> None:
     """Returns after SIGTERM or Ctrl-C, once every accepted request has its answer."""
     family, address = permitted_address(settings)
-    engine = Engine(folder, settings.budget)
-    engine.score(["The first pass is slow."])
-    app = application(engine, settings)
+    if folder:
+        engine = Engine(folder, settings.budget)
+        engine.score(["The first pass is slow."])
+        app = application(engine, settings)
+    elif settings.fallback and not (settings.budget or settings.audit):
+        from stillroom.serving.takeover import passing_application  # It needs an extra.
+
+        app = passing_application(settings)
+    else:
+        raise StillroomError("Give a model to serve. Without one, only --fallback URL and --log FILE have a meaning.")
     with listening(family, address, "Give another --port or --host.") as listener:
         run_until_stopped(app, listener, "Serving at {url}")
 

@@ -1,7 +1,7 @@
 """The prompt ensemble on a model behind an OpenAI-compatible server. Every reply is cached as soon as it arrives."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from math import inf
@@ -14,11 +14,11 @@ from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, progress, warn
 from stillroom.data.opinions import Opinions, choose_members
 from stillroom.llm import cache
-from stillroom.llm.chat import KEPT, Chat, Messages, NoLogProbs, Refused, Stopped
+from stillroom.llm.chat import Chat, Messages, NoLogProbs, Stopped, estimated_tokens
+from stillroom.llm.completions import Refused
 from stillroom.llm.replies import LabelReader
-from stillroom.llm.wording import Prompt
+from stillroom.llm.wording import INSTRUCTION, Prompt
 
-INSTRUCTION = "Reply with exactly one of the labels, and nothing else."
 USUAL_ROWS = 2000
 USUAL_PROMPTS = 3
 TEXT_CHARACTERS = 2000
@@ -26,8 +26,9 @@ SAMPLES = 3  # For each prompt, where a server gives no log-probabilities.
 UNSEEN_VOTES = 0.25  # Shared between the labels, since a few samples cannot show that one is impossible.
 FEWEST_TO_GIVE_UP = 30
 MOST_UNUSABLE = 0.8
-CHARACTERS_PER_TOKEN = 4
-TOKENS_PER_MESSAGE = 5
+UNSCORED_REPLIES = 3  # If the first this many have no log-probabilities, the server is taken to give none.
+UNSCORED_DOUBT = 0.05  # Where a reply has none, the other labels share this.
+SENTENCE_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Bill:
 
 class EndpointEnsemble:
     """A cached answer is a number for each label. For a reply that named none it is one number: the token limit that
-    cut it off, so that it is asked again under a higher one, or else infinity.
+    cut it off, so that it is asked again under a higher one, or else infinity, as for a refusal.
     """
 
     def __init__(
@@ -68,10 +69,11 @@ class EndpointEnsemble:
         self.examples = examples
         self.reader = LabelReader(names)
         self.concurrency = concurrency
-        self.max_tokens = max_tokens or 8 + max(len(name.encode()) for name in names)
-        self.identity = fingerprint(chat.url, model, names)
+        self.max_tokens = max_tokens or SENTENCE_TOKENS + max(len(name.encode()) for name in names)
+        self.identity = fingerprint(chat.url, model, names, *([chat.extra_body] if chat.extra_body else []))
         self._unusable = self._refusal = ""
         self._has_answered = False
+        self._unscored = 0
 
         (known,) = cache.recall([self.identity])
         self.scored = None if known is None else bool(known[0][0])
@@ -101,7 +103,7 @@ class EndpointEnsemble:
             rows = counted(int((usable.sum(1) == 0).sum()), "row")
             left_out = f"{lost:,} of {len(calls):,} replies named no label and are left out"
             warn(f"{left_out}; {rows} got no answer at all.{self._unusable}{self._refusal}")
-        if self.scored:
+        if self.scored is not False:
             return Opinions(np.where(usable[..., None], answers, -np.log(answers.shape[2])), usable), seconds / len(
                 texts
             )
@@ -137,9 +139,8 @@ class EndpointEnsemble:
         """What `ask` would still spend. The tokens are estimated, since the server's tokenizer is unknown."""
         calls = self._calls(texts, per_row)
         missing = self._outcomes(calls)[0]
-        sizes = [len(message["content"].encode()) for call in missing for message in call.messages]
-        tokens_in = sum(sizes) / CHARACTERS_PER_TOKEN + TOKENS_PER_MESSAGE * len(sizes)
-        return Bill(len(missing), len(calls) - len(missing), round(tokens_in), len(missing) * self.max_tokens)
+        tokens_in = sum(estimated_tokens(call.messages) for call in missing)
+        return Bill(len(missing), len(calls) - len(missing), tokens_in, len(missing) * self.max_tokens)
 
     def _calls(self, texts: Sequence[str], per_row: int) -> list[_Call]:
         calls = []
@@ -172,20 +173,15 @@ class EndpointEnsemble:
         notice(f"Teacher: {counted(len(missing), 'call')} to make; {len(named):,} in the cache.")
         usable = sum(named)
         done = len(named)
-        refused = 0
 
         self.chat.stop.clear()
         with progress("Asking the teacher", len(missing)) as advance, ThreadPoolExecutor(self.concurrency) as pool:
             try:
-                # The first call goes alone, to find the server's dialect, or a wrong key, at the price of one.
-                for part in (missing[:1], missing[1:]):
+                for part in self._in_turns(missing):
                     for call in as_completed([pool.submit(self._call, call) for call in part]):
                         usable = usable + bool(call.result())
                         done = done + 1
-                        refused = refused + 1 if call.result() is None else 0
                         advance(1)
-                        if refused >= FEWEST_TO_GIVE_UP:
-                            raise StillroomError(f"{refused} calls in a row have failed.{self._refusal} {KEPT}")
                         if done - len(named) >= FEWEST_TO_GIVE_UP:
                             self._check(usable, done)
             finally:  # The calls under way are paid for, so they finish and are stored.
@@ -195,26 +191,44 @@ class EndpointEnsemble:
         self._has_answered = True
         return calls
 
-    def _call(self, call: _Call) -> bool | None:
-        """Whether the reply named a label, or None if there was no reply."""
+    def _in_turns(self, calls: list[_Call]) -> Iterator[list[_Call]]:
+        """Calls go alone until the server's dialect is known, which also finds a wrong key at the price of one."""
+        alone = 0
+        while alone < min(len(calls), FEWEST_TO_GIVE_UP) and (not alone or self.scored is None):
+            yield [calls[alone]]
+            alone += 1
+        yield calls[alone:]
+
+    def _call(self, call: _Call) -> bool:
+        """Say whether there was a reply that named a label."""
         start = time.perf_counter()
         try:
-            reply = self.chat.reply(self.name, call.messages, self.max_tokens, call.seed, bool(self.scored))
+            reply = self.chat.reply(self.name, call.messages, self.max_tokens, call.seed)
         except Refused as refusal:
             self._refusal = f" The server refused a question: {refusal}."
-            return None
+            if refusal.lasting:
+                cache.remember([call.key], np.array([[inf]]), 0.0)
+            return False
         except Stopped:
-            return None
+            return False
+
         if reply.steps and self.scored is None:
             self._learn(scored=True)
+        elif self.scored is None and reply.text.strip():
+            self._unscored += 1
+            if self._unscored >= UNSCORED_REPLIES:
+                raise NoLogProbs
 
+        labels = len(self.reader.names)
         if (label := self.reader.named(reply)) is None:
             answer = np.array([self.max_tokens if reply.cut_off else inf])
             self._unusable = f' One was "{self.chat.redacted(reply.text)[:80]}"{", cut off there" * reply.cut_off}.'
-        elif self.scored:
+        elif call.seed is not None:
+            answer = np.arange(labels) == label
+        elif reply.steps and self.reader.opening(reply) == label:
             answer = self.reader.log_probs(reply, label)
         else:
-            answer = np.arange(len(self.reader.names)) == label
+            answer = np.log(np.where(np.arange(labels) == label, 1 - UNSCORED_DOUBT, UNSCORED_DOUBT / (labels - 1)))
         cache.remember([call.key], answer[None], (time.perf_counter() - start) / self.concurrency)
         return label is not None
 

@@ -55,6 +55,10 @@ class Teaching:
     warning: str | None = None
     """What a pilot found wrong with the teacher that was chosen, or which of its members failed."""
     findings: Findings | None = None
+    picked: bool = False
+    """Whether it chose rows of the table as further texts, so that the others are no longer a random sample."""
+    spent: dict[str, int] | None = None
+    """The calls that it made to a server, and their tokens."""
 
     @property
     def heaviest_prompt(self) -> Prompt | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from stillroom.core.settings import Checked, above, within
+from stillroom.core.settings import Checked, above
 
 PROMPTED_MODEL = "google/flan-t5-base"
 ENTAILMENT_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
@@ -28,16 +28,6 @@ class MixedSettings(Checked):
     """The sentence encoders that compare the rows with the labels' names. Repeat it for several."""
     entailment: str = ENTAILMENT_MODEL
     """The model, trained on natural language inference, that is asked whether a row entails a label."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RemoteSettings(Checked):
-    concurrency: int = within(0, 1025, default=8)
-    """Calls to --endpoint under way at once."""
-    timeout: float = above(0, default=120.0)
-    """Seconds to wait for a reply before trying again."""
-    max_tokens: int | None = above(0, default=None)
-    """The longest reply. If unset, enough for a label; a model that thinks first needs a thousand or more."""
 
 
 @dataclass(frozen=True, kw_only=True)

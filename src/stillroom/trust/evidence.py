@@ -72,6 +72,8 @@ class Evidence:
     def observed(self, rule: Rule, requirement: Requirement | None = None) -> Terms:
         """Mark the rows that a measure counts, and those that count against it."""
         answered = self.answered(rule)
+        if requirement and requirement.measure == "agreement":
+            return Terms(np.ones(len(self), bool), answered & (self.loss > 0))
         if requirement is None or requirement.label is None:
             return Terms(answered, answered & (self.loss > 0))
         label = self.labels[requirement.label]
@@ -84,7 +86,8 @@ class Evidence:
         answered = self.answered(rule)
         unseen = self._unseen_errors
         if requirement.label is None:
-            return Terms(answered, answered * (1.0 - self.confidence + unseen))
+            counted = answered | (requirement.measure == "agreement")
+            return Terms(counted, answered * (1.0 - self.confidence + unseen))
         label = self.labels[requirement.label]
         if requirement.measure == "precision":
             return Terms(answered & label.given, (answered & label.given) * (1.0 - label.probability + unseen))

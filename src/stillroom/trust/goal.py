@@ -6,7 +6,7 @@ from typing import Literal
 USUAL_MAX_ERROR = 0.05
 USUAL_CONFIDENCE = 0.9
 
-Measure = Literal["error", "recall", "precision"]
+Measure = Literal["error", "recall", "precision", "agreement"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,12 +15,13 @@ class Requirement:
 
     The error counts the answered rows. A label's precision counts the rows that are answered with that label. Its
     recall counts all the rows that truly have it, and one that is set aside is no loss, since somebody else decides it.
-    So `limit` is one minus the least precision or recall.
+    Agreement counts every row, and one that is set aside is no loss, since the teacher answers it. So `limit` is one
+    minus the least precision, recall or agreement.
     """
 
     measure: Measure
     label: str | None = None
-    """It is None for the error, which is about all the labels together."""
+    """It is None for the error and the agreement, which are about all the labels together."""
     limit: float
 
 
@@ -33,6 +34,15 @@ class Goal:
     @classmethod
     def of_error(cls, max_error: float = USUAL_MAX_ERROR, confidence: float = USUAL_CONFIDENCE) -> "Goal":
         return cls((Requirement(measure="error", limit=max_error),), confidence)
+
+    @classmethod
+    def of_agreement(cls) -> "Goal":
+        return cls((Requirement(measure="agreement", limit=USUAL_MAX_ERROR),))
+
+    @property
+    def is_agreement(self) -> bool:
+        """Whether it asks for agreement. All its requirements are then about the teacher's answers."""
+        return any(each.measure == "agreement" for each in self.requirements)
 
     @property
     def labels(self) -> list[str]:

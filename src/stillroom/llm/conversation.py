@@ -1,0 +1,110 @@
+"""The call that a user's program makes for each text, and the replies that it expects."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stillroom.llm.wording import INSTRUCTION, Prompt
+
+Body = dict[str, Any]
+
+# These fields say how a reply is delivered or accounted for, and never what it is.
+DELIVERY = frozenset({"stream", "stream_options", "user", "metadata", "store", "safety_identifier", "prompt_cache_key"})
+SAMPLING = frozenset({"model", "temperature", "top_p", "seed", "max_tokens", "max_completion_tokens"})
+BEYOND_A_LABEL = ("tools", "functions", "logprobs", "audio")
+
+MOST_ROWS = 0.8  # Words that this share of a log's messages begin or end with are a part of the prompt.
+SHORTEST_PARTIAL_WRAPPING = 12
+SHORTEST_FORM_COUNT = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversation:
+    request: str
+    """The call's body as JSON, with an empty last message."""
+    before: str = ""
+    """What stands before the text in that message."""
+    after: str = ""
+    logged: bool = False
+    """Whether it comes from a log. If not, its model and its sampling settings are unknown, and any fit."""
+    replies: dict[str, str] = field(default_factory=dict)
+    """How the LLM words each label. A label whose wording is not known has no entry."""
+
+    @classmethod
+    def of_prompt(cls, prompt: Prompt, instructed: bool, model: str | None = None) -> "Conversation":
+        """An `instructed` prompt first asks for a bare label. A prompt of the user's own is sent as it is."""
+        body = {"messages": [{"role": "user", "content": ""}]} | ({"model": model} if model else {})
+        before = f"{INSTRUCTION}\n\n{prompt.parts[0]}" if instructed else prompt.parts[0]
+        return cls(request=json.dumps(body, sort_keys=True), before=before, after=prompt.parts[-1])
+
+    def body(self, text: str) -> Body:
+        body = json.loads(self.request)
+        body["messages"][-1]["content"] = self.before + text + self.after
+        return body
+
+    def text_of(self, request: str, message: str) -> str | None:
+        """Give the text of a call that `split_call` has split, if the call is this one."""
+        if not self.logged:
+            ours, theirs = (_without(json.loads(each), SAMPLING) for each in (self.request, request))
+            if ours != theirs:
+                return None
+        elif request != self.request:
+            return None
+        fits = message.startswith(self.before) and message[len(self.before) :].endswith(self.after)
+        return message[len(self.before) : len(message) - len(self.after)] if fits else None
+
+
+def split_call(body: Any) -> tuple[str, str] | None:
+    """Give a call's body with an empty last message, and that message. Give None if a label could not be its reply."""
+    if not isinstance(body, dict) or any(body.get(name) for name in BEYOND_A_LABEL) or body.get("n") not in (None, 1):
+        return None
+    match body.get("messages"):
+        case [*earlier, {"role": "user", "content": str(message)} as last]:
+            emptied = _without(body, DELIVERY) | {"messages": [*earlier, last | {"content": ""}]}
+            return json.dumps(emptied, sort_keys=True), message
+    return None
+
+
+def usual_conversation(requests: Sequence[str], messages: Sequence[str]) -> Conversation:
+    """Find the prompt of most of a log's calls."""
+    ((request, _),) = Counter(requests).most_common(1)
+    own = sorted({message for each, message in zip(requests, messages, strict=True) if each == request})
+    before = _wrapping(own)
+    after = _wrapping(sorted(message[len(before) :][::-1] for message in own if message.startswith(before)))[::-1]
+    return Conversation(request=request, before=before, after=after, logged=True)
+
+
+def usual_replies(replies: Mapping[str, Sequence[str]], names: Mapping[str, str]) -> dict[str, str]:
+    """Give each label's commonest reply, or else the other labels' pattern around its name.
+
+    A reply that occurs once may quote its row, and would be untrue of another, so it is never kept.
+    """
+    usual = {}
+    for label, given in replies.items():
+        reply, count = Counter(given).most_common(1)[0] if given else ("", 0)
+        if count >= SHORTEST_FORM_COUNT:
+            usual[label] = reply
+    patterns = Counter(tuple(reply.split(names[label])) for label, reply in usual.items() if names[label] in reply)
+    if not patterns:
+        return usual
+    ((pattern, _),) = patterns.most_common(1)
+    return {label: usual.get(label, name.join(pattern)) for label, name in names.items()}
+
+
+def _wrapping(messages: Sequence[str]) -> str:
+    """Give the whole words that most of the sorted `messages` begin with."""
+    if len(messages) < 2:
+        return ""
+    span = max(int(MOST_ROWS * len(messages)), 2) - 1
+    shared = max(map(os.path.commonprefix, zip(messages, messages[span:], strict=False)), key=len)
+    of_all = os.path.commonprefix([messages[0], messages[-1]])
+    longest = shared if len(shared) >= len(of_all) + SHORTEST_PARTIAL_WRAPPING else of_all
+    return re.sub(r"\w+\Z", "", longest)
+
+
+def _without(body: Body, names: frozenset[str]) -> Body:
+    return {name: value for name, value in body.items() if name not in names and value is not None}
