@@ -36,6 +36,7 @@ PEERS = {
 }
 BUDGETS = ("full", "auto", "9", "6", "3", "0")
 TIMED_ROWS = 500
+SAMPLED_ROWS = 300
 REPEATS_IF_FAST = 8
 ROUNDS = 3
 
@@ -51,8 +52,13 @@ def timed(function, *arguments):
 
 
 def distil(train, settings, folder):
-    """Also time what a run without stages would not do: making them, and running them on the held-out rows."""
+    """Also time what a run without stages would not do: making them, and running them on the held-out rows.
+
+    Such a run would instead have the whole model read some training rows. That is timed on a sample of those.
+    """
     added = []
+    spared = []
+    sampling = []
     make_stages = stages._cheap_stages
     run_stages = Stages.run_all
 
@@ -62,6 +68,13 @@ def distil(train, settings, folder):
         return outputs, seconds
 
     def timed_making(graph, layout, calibrator, *others):
+        start = time.perf_counter()
+        whole = calibrator.runtime(graph, folder / "whole.onnx")
+        sample = calibrator.trained[:SAMPLED_ROWS]
+        spared.append(timed(whole.run, sample)[0] * len(calibrator.trained) / len(sample))
+        (folder / "whole.onnx").unlink()
+        sampling.append(time.perf_counter() - start)
+
         seconds, made = timed(make_stages, graph, layout, calibrator, *others)
         added.append(seconds)
         supervision = calibrator.supervision
@@ -72,7 +85,10 @@ def distil(train, settings, folder):
 
     with patch.object(stages, "_cheap_stages", timed_making), patch.object(Stages, "run_all", timed_running):
         total = timed(lambda: sr.distill(train, folder / "run", **settings))[0]
-    (folder / "seconds.json").write_text(json.dumps({"without": total - sum(added), "added": sum(added)}))
+    difference = sum(added) - sum(spared)
+    (folder / "seconds.json").write_text(
+        json.dumps({"without": total - sum(sampling) - difference, "added": difference})
+    )
 
 
 def budget_figures(run, budget, test, unfamiliar):

@@ -42,6 +42,7 @@ def test_the_static_graph_computes_what_its_module_does_in_padded_batches(static
     head = MatchedHead(1).requires_grad_(False)
     head.by_doubt[:] = torch.tensor([0.02, -0.1])
     np.testing.assert_allclose(outputs["logits"], logits, atol=0.02)  # The tables are rounded to 16 bits.
+    np.testing.assert_allclose(outputs["general"], list(map(static.surprise, tokens)), atol=1e-4)
     np.testing.assert_allclose(outputs["log_precision"], head(logits, torch.zeros(len(tokens), 1))[1], atol=0.02)
 
 
@@ -50,6 +51,13 @@ def test_the_static_stage_learns_from_pairs_of_tokens(static):
     logits = static(static.fixed_features(tokens), [static.slots(row) for row in tokens])
 
     assert (Task.decide(logits.numpy()) == labels).mean() > 0.95
+
+
+def test_an_order_that_no_training_row_has_is_more_surprising():
+    counting = [list(range(start, start + 6)) for start in range(30)] * 2
+    static = fit_static(WORDS, counting, StageTargets(np.eye(2)[np.arange(60) % 2], None, seed=0, steps=1))
+
+    assert static.surprise([3, 4, 5, 6]) < 0.5 < 3 < static.surprise([6, 5, 4, 3])
 
 
 def test_an_exit_takes_in_the_static_logits_only_as_far_as_they_help():

@@ -61,6 +61,9 @@ class Calibrator:
         truth[self.judged] = self.task.decide(self.targets)
         return truth
 
+    def temperature(self, held_out_logits: np.ndarray) -> float:
+        return fit_temperature(held_out_logits[self.judged], self.targets)
+
     def quantize(self, graph: onnx.ModelProto, work: Path) -> None:
         texts = self.supervision.rows.texts_at(self.supervision.roles.training[:SCALE_ROWS])
         quantize(graph, self.learner.tokens(texts), self.learner.student.pad_id, work / "ranges.onnx")
@@ -85,7 +88,7 @@ class Calibrator:
         """Change the graph, given its outputs on the held-out rows and on rows that begin with the trained ones."""
         trained = {name: values[: len(self.trained)] for name, values in trained.items()}
         novelty = fit_novelty(trained, self.trained_classes, held_out)
-        temperature = fit_temperature(held_out["logits"][self.judged], self.targets)
+        temperature = self.temperature(held_out["logits"])
         add_trust(graph, len(self.task.labels), temperature, novelty)
 
         def calibrated(raw: Outputs) -> Outputs:

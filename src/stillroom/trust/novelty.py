@@ -5,6 +5,8 @@ is no class's, and in a weak top logit. A change of domain shows in the frozen b
 it. These are put on one scale and combined, and held-out rows turn that into a percentile. What is stored is two
 matrices and a few vectors a class, whatever the size of the table. This module fits it and is its plain reference; the
 shipped form is in the ONNX graph.
+
+A static stage has no blocks. For a change of domain, it goes by how surprising the text's pairs of tokens are.
 """
 
 from collections.abc import Mapping
@@ -18,6 +20,7 @@ MOST_KNOTS = 500
 TINY = 1e-6
 # The frozen view is blind to near misses, so it counts only where it stands out by this many more deviations.
 GENERAL_HANDICAP = 1.0
+NEAR_MISS_BESIDE_SURPRISE = 0.5
 Views = Mapping[str, np.ndarray]
 
 
@@ -58,12 +61,21 @@ class Weakness:
         return (logits.mean(1) - logits.max(1) - self.typical) / self.spread
 
 
-Measure = TypeVar("Measure", Distance, Angle, Weakness)
+@dataclass(frozen=True)
+class Surprise:
+    typical: float = 0.0
+    spread: float = 1.0
+
+    def score(self, nats: np.ndarray) -> np.ndarray:
+        return (nats - self.typical) / self.spread
+
+
+Measure = TypeVar("Measure", Distance, Angle, Weakness, Surprise)
 
 
 @dataclass(frozen=True)
 class Novelty:
-    general: Distance
+    general: Distance | Surprise
     specific: Distance
     angle: Angle
     weakness: Weakness
@@ -73,7 +85,10 @@ class Novelty:
     def score(self, views: Views) -> np.ndarray:
         placed = self.specific.score(views["specific"]) + self.angle.score(views["specific"])
         near_miss = (placed + self.weakness.score(views["logits"])) / 3
-        return np.maximum(near_miss, self.general.score(views["general"]) - GENERAL_HANDICAP)
+        general = self.general.score(views["general"])
+        if isinstance(self.general, Surprise):
+            return general + NEAR_MISS_BESIDE_SURPRISE * near_miss
+        return np.maximum(near_miss, general - GENERAL_HANDICAP)
 
     def percentile(self, views: Views) -> np.ndarray:
         """Linear between the knots. Past the last it creeps towards 1, so that strange rows can still be ranked."""
@@ -84,8 +99,14 @@ class Novelty:
 
 
 def fit_novelty(training: Views, classes: np.ndarray, held_out: Views) -> Novelty:
+    """A general view that is one number a row is its surprise."""
+    general: Distance | Surprise
+    if training["general"].ndim == 1:
+        general = _scaled(Surprise(), held_out["general"])
+    else:
+        general = _scaled(_fit_distance(training["general"], classes), held_out["general"])
     novelty = Novelty(
-        general=_scaled(_fit_distance(training["general"], classes), held_out["general"]),
+        general=general,
         specific=_scaled(_fit_distance(training["specific"], classes), held_out["specific"]),
         angle=_scaled(_fit_angle(training["specific"], classes), held_out["specific"]),
         weakness=_scaled(Weakness(), held_out["logits"]),

@@ -1,6 +1,7 @@
 """What the cheap stages compute, in torch. `students/export/exits.py` writes the same as ONNX."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -15,9 +16,10 @@ INPUT_DROPOUT = 0.1
 TINY = 1e-6
 
 PAIR_MULTIPLIER = 1_000_003  # It exceeds any vocabulary, so every pair of tokens has a number of its own.
-BUCKETS_PER_PAIR = 8
+BUCKETS_PER_PAIR = 32
 FEWEST_ROWS_OF_PAIR = 2
 SAMPLED_VECTORS = 8000
+UNSEEN_COUNT = 0.1
 
 
 class Readout(torch.nn.Module):
@@ -48,6 +50,35 @@ class Readout(torch.nn.Module):
         return self.from_hidden(hidden) + self.direct(standard)
 
 
+@dataclass(frozen=True)
+class Bigrams:
+    """A model of each token given the one before it, with Witten and Bell's smoothing. It measures surprise."""
+
+    of_pair: np.ndarray
+    """For each slot, the share of its pair among all that begin with the same token, less what is left for others."""
+    left_for_others: np.ndarray
+    """For each token."""
+    of_token: np.ndarray
+    framing: int
+    """The number of tokens that every row begins with. They surprise nobody, so they are not counted."""
+
+    @classmethod
+    def of(cls, tokens: Sequence[Sequence[int]], pair_slots: np.ndarray, vocabulary: int, slots: int) -> "Bigrams":
+        counts = np.bincount(np.fromiter(chain.from_iterable(tokens), int), minlength=vocabulary)
+        pairs, times = np.unique(np.concatenate([pair_numbers(row) for row in tokens]), return_counts=True)
+        firsts = pairs // PAIR_MULTIPLIER
+        kinds = np.bincount(firsts, minlength=vocabulary) + 1
+        left_for_others = kinds / (counts + kinds)
+
+        of_pair = np.zeros(slots)
+        common = times >= FEWEST_ROWS_OF_PAIR
+        np.maximum.at(of_pair, pair_slots[pairs[common] % len(pair_slots)], (times / (counts + kinds)[firsts])[common])
+        of_pair[0] = 0
+        of_token = (counts + UNSEEN_COUNT) / (counts.sum() + UNSEEN_COUNT * vocabulary)
+        framing = next((place for place, column in enumerate(zip(*tokens, strict=False)) if len(set(column)) > 1), 1)
+        return cls(of_pair, left_for_others, of_token, max(framing, 1))
+
+
 class Static(torch.nn.Module):
     """A text is the sum of its tokens' fixed vectors, and of learned vectors for its tokens and its pairs of tokens.
 
@@ -72,6 +103,7 @@ class Static(torch.nn.Module):
         self.register_buffer("token_slots", _slots(len(word_table), seen, first=1))
         self.register_buffer("pair_slots", _slots(buckets, used, first=1 + len(seen)))
         self.ngrams = torch.nn.Parameter(torch.zeros(1 + len(seen) + len(used), NGRAM_WIDTH))
+        self.bigrams = Bigrams.of(tokens, self.pair_slots.numpy(), len(word_table), len(self.ngrams))
 
         # The spread of each fixed feature is only half evened out, since the leading components say more.
         fixed = self.fixed_features(tokens)
@@ -89,6 +121,16 @@ class Static(torch.nn.Module):
         """Give the places in `ngrams` of a row's tokens and pairs."""
         pairs = torch.from_numpy(pair_numbers(row) % len(self.pair_slots))
         return torch.cat([self.token_slots[list(row)], self.pair_slots[pairs]])
+
+    def surprise(self, row: Sequence[int]) -> float:
+        """Give the mean surprise of a row's own tokens, in nats."""
+        model = self.bigrams
+        ids = np.asarray(row)
+        chances = (
+            model.of_pair[self.slots(row)[len(row) :].numpy()]
+            + model.left_for_others[ids[:-1]] * model.of_token[ids[1:]]
+        )
+        return float(-np.log(chances).sum() / max(len(row) - model.framing, 1))
 
     def forward(self, fixed: torch.Tensor, slots: Sequence[torch.Tensor]) -> torch.Tensor:
         counts = torch.tensor([len(row) for row in slots])

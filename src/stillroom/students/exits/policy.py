@@ -18,6 +18,7 @@ TOLERATED_LOSS = 0.005  # Of accuracy.
 UNSEEN_REGRET = 0.17  # In errors. It makes a choice from a few dozen rows cautious, and hardly matters to hundreds.
 OTHERS_SHARE = 0.3  # Where the cheap stages differ from the whole model, they are right more often than it believes.
 EXIT_NOVELTY = 0.95  # A cheap stage can be sure and wrong about a strange text, so it passes such a row on.
+FIRST_EXIT_NOVELTY = 0.85  # The static stage tells strange texts apart less well.
 PRICES = np.geomspace(1, 1e-4, 40)  # Of one pass through the whole model, in errors.
 SWEEPS = 2
 LEAST_DOUBT = 1e-6
@@ -31,7 +32,8 @@ def choose_exits(task: Task, outputs: Mapping[str, Outputs], whole: np.ndarray, 
     """
     *names, last = outputs
     confidence = np.array([task.confidence(outputs[name]["probabilities"]) for name in names], float)
-    familiar = np.array([outputs[name]["novelty"] <= EXIT_NOVELTY for name in names])
+    limits = [FIRST_EXIT_NOVELTY, *[EXIT_NOVELTY] * (len(names) - 1)]
+    familiar = np.array([outputs[name]["novelty"] <= limit for name, limit in zip(names, limits, strict=True)])
     observed = _regrets(task, np.array([each["probabilities"] for each in outputs.values()], float), whole)
     smoothed = np.array([*map(_smoothed, confidence, observed), observed[-1]])
     spent = np.cumsum([costs[name] for name in outputs])
@@ -59,7 +61,7 @@ def choose_exits(task: Task, outputs: Mapping[str, Outputs], whole: np.ndarray, 
         regret = of_stopping((observed + smoothed) / 2, stops_under(thresholds)).sum()
         if regret + UNSEEN_REGRET <= TOLERATED_LOSS * len(whole):
             break
-    return Route((*names, last), tuple(Rule(float(threshold), EXIT_NOVELTY) for threshold in thresholds))
+    return Route((*names, last), tuple(map(Rule, thresholds.tolist(), limits)))
 
 
 def _regrets(task: Task, stages: np.ndarray, whole: np.ndarray) -> np.ndarray:

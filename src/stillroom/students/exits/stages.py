@@ -73,9 +73,12 @@ def write_encoder_stages(
 ) -> dict[Stage, Calibrated]:
     """Train, calibrate and save every stage. Give them from the cheapest to the whole model."""
     whole = part_of(graph, [output.name for output in graph.graph.output if output.name in OWN_OUTPUTS], {})
-    of_whole = calibrator.write(whole, folder / GRAPH)
-    stages, segments = _cheap_stages(graph, layout, calibrator, further_texts, of_whole, folder, work)
+    held_out = calibrator.runtime(whole, folder / GRAPH, calibrator.int8).run(calibrator.held_out)
+    stages, segments, taught = _cheap_stages(graph, layout, calibrator, further_texts, held_out["logits"], folder, work)
 
+    # Rounding hardly moves the training rows' views, so the whole model need not read those rows again.
+    of_whole = calibrator.calibrate(whole, held_out, taught)
+    save_graph(whole, folder / GRAPH)
     share_weights(list(segments.values()), whole, folder / GRAPH)
     for stage, segment in segments.items():
         save_graph(segment, folder / stage.graph)
@@ -87,12 +90,12 @@ def _cheap_stages(
     layout: Layout,
     calibrator: Calibrator,
     further_texts: Sequence[str],
-    of_whole: Calibrated,
+    whole_logits: np.ndarray,
     folder: Path,
     work: Path,
-) -> tuple[dict[Stage, Calibrated], dict[Stage, onnx.ModelProto]]:
-    """Save the static stage. Give every cheap stage's calibration, and the segments."""
-    source, network, held_out, int8 = _source(graph, layout, calibrator, of_whole, work)
+) -> tuple[dict[Stage, Calibrated], dict[Stage, onnx.ModelProto], Outputs]:
+    """Save the static stage. Give every cheap stage's calibration, the segments, and the outputs on the taught rows."""
+    source, network, held_out, int8 = _source(graph, layout, calibrator, whole_logits, work)
     reading = _read(network, held_out, calibrator, further_texts)
     del network
     of_last = calibrator.calibrate(source, reading.held_out, reading.taught)
@@ -116,7 +119,7 @@ def _cheap_stages(
         last = _segment_stage(layout.depth, int8)
         segments[last] = part_of(source, [output.name for output in source.graph.output], given)
         stages[last] = of_last
-    return stages, segments
+    return stages, segments, reading.taught
 
 
 def _segment_stage(block: int, int8: bool) -> Stage:
@@ -124,18 +127,18 @@ def _segment_stage(block: int, int8: bool) -> Stage:
 
 
 def _source(
-    graph: onnx.ModelProto, layout: Layout, calibrator: Calibrator, of_whole: Calibrated, work: Path
+    graph: onnx.ModelProto, layout: Layout, calibrator: Calibrator, whole_logits: np.ndarray, work: Path
 ) -> tuple[onnx.ModelProto, Runtime, Outputs, bool]:
     """Give the graph to cut, loaded too, with its outputs on the held-out rows and whether it has 8 bits."""
+    task = calibrator.task
     if layout.exits and not calibrator.int8:
         with suppress(StillroomError), trying("The student cannot be given 8-bit weights", ""):
             small = copy.deepcopy(graph)
             calibrator.quantize(small, work)
             network = calibrator.runtime(small, work / "8 bits.onnx", int8=True)
             held_out = network.run(calibrator.held_out)
-            regret = calibrator.task.regret(
-                of_whole.held_out["probabilities"], calibrator.task.decide(held_out["logits"])
-            )
+            probabilities = task.probabilities(whole_logits, calibrator.temperature(whole_logits))
+            regret = task.regret(probabilities, task.decide(held_out["logits"]))
             if regret.mean() <= MOST_LOST_TO_ROUNDING:
                 return small, network, held_out, True
 

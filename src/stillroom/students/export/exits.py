@@ -7,7 +7,7 @@ import onnx
 import torch
 from onnx import TensorProto, helper
 
-from stillroom.students.exits.networks import PAIR_MULTIPLIER, Readout, Static
+from stillroom.students.exits.networks import PAIR_MULTIPLIER, Bigrams, Readout, Static
 from stillroom.students.export.builder import Builder
 from stillroom.students.export.network import OPSET
 from stillroom.students.heads import DOUBT_FLOOR, DOUBT_SCALE, LOG_PRECISION_RANGE, QUICKER
@@ -57,8 +57,8 @@ def static_graph(static: Static, precision: Precision) -> onnx.ModelProto:
     fixed = summed(static.vectors, "input_ids", weights)
     learned = summed(static.ngrams, both, g.Concat(weights, weights, axis=2))
     logits, hidden = _read_out(g, g.Concat(fixed, learned, axis=1), static.readout)
-    general = g.Sub(fixed, static.readout.centre[: static.vectors.shape[1]].numpy())
-    _add_outputs(g, static.readout, logits, (general, static.vectors.shape[1]), hidden, precision)
+    _add_outputs(g, static.readout, logits, hidden, precision)
+    g.output("general", _surprise(g, static.bigrams, before, pairs, mask))
     model.graph.node.append(helper.make_node("Identity", [logits], [STATIC_LOGITS]))
     return model
 
@@ -70,7 +70,15 @@ def add_exit(model: onnx.ModelProto, view: str, exit: Exit) -> None:
     g = Builder(model.graph, "exit")
     own, hidden = _read_out(g, view, exit.readout)
     logits = g.Add(g.Mul(own, 1.0 - exit.static_share), g.Mul(STATIC_LOGITS, float(exit.static_share)))
-    _add_outputs(g, exit.readout, logits, (view, len(exit.readout.centre)), hidden, exit.precision)
+    _add_outputs(g, exit.readout, logits, hidden, exit.precision)
+    g.output("general", view, len(exit.readout.centre))
+
+
+def _surprise(g: Builder, bigrams: Bigrams, before: str, pair_slots: str, mask: str) -> str:
+    others = g.Mul(g.Gather(bigrams.left_for_others, before), g.Gather(bigrams.of_token, "input_ids"))
+    log_chances = g.Mul(g.Log(g.Add(g.Gather(bigrams.of_pair, pair_slots), others)), mask)
+    nats = g.Neg(g.total(g.Slice(log_chances, [1], [LAST], [1])))
+    return g.Div(nats, g.Max(g.Sub(g.total(mask), float(bigrams.framing)), 1.0))
 
 
 def _read_out(g: Builder, features: str, readout: Readout) -> tuple[str, str]:
@@ -84,11 +92,8 @@ def _read_out(g: Builder, features: str, readout: Readout) -> tuple[str, str]:
     return g.Add(linear(readout.from_hidden, g.Relu(hidden)), linear(readout.direct, standard)), hidden
 
 
-def _add_outputs(
-    g: Builder, readout: Readout, logits: str, general: tuple[str, int], hidden: str, precision: Precision
-) -> None:
+def _add_outputs(g: Builder, readout: Readout, logits: str, hidden: str, precision: Precision) -> None:
     g.output("logits", logits, readout.direct.out_features)
-    g.output("general", *general)
     g.output("specific", hidden, readout.hidden.out_features)
     if precision is not None:
         offset, slope = precision

@@ -7,7 +7,16 @@ import numpy as np
 import onnx
 
 from stillroom.students.export.builder import Builder
-from stillroom.trust.novelty import GENERAL_HANDICAP, TINY, Angle, Distance, Novelty, Weakness
+from stillroom.trust.novelty import (
+    GENERAL_HANDICAP,
+    NEAR_MISS_BESIDE_SURPRISE,
+    TINY,
+    Angle,
+    Distance,
+    Novelty,
+    Surprise,
+    Weakness,
+)
 
 DIGAMMA_SHIFT = 6
 
@@ -34,7 +43,11 @@ def add_trust(model: onnx.ModelProto, classes: int, temperature: float, novelty:
 
     placed = _distance(g, "specific", novelty.specific), _angle(g, "specific", novelty.angle)
     near_miss = g.Mean(*placed, _weakness(g, novelty.weakness))
-    score = g.Max(near_miss, g.Sub(_distance(g, "general", novelty.general), GENERAL_HANDICAP))
+    if isinstance(novelty.general, Surprise):
+        surprise = g.Div(g.Sub("general", novelty.general.typical), novelty.general.spread)
+        score = g.Add(surprise, g.Mul(near_miss, NEAR_MISS_BESIDE_SURPRISE))
+    else:
+        score = g.Max(near_miss, g.Sub(_distance(g, "general", novelty.general), GENERAL_HANDICAP))
     g.output("novelty", _percentile(g, score, novelty.knots))
 
 
