@@ -16,9 +16,8 @@ import numpy as np
 import polars as pl
 
 from stillroom.core.metrics import figures
-from stillroom.data.split import split, split_for_agreement
 from stillroom.data.task import Task
-from stillroom.distillation.choice import choose
+from stillroom.distillation.choice import split_and_choose
 from stillroom.distillation.pipeline import run
 from stillroom.distillation.plan import plan_run
 from stillroom.distillation.rows import read_rows
@@ -26,6 +25,7 @@ from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.classifier import Engine
 from stillroom.inference.evaluation import evaluate_table
 from stillroom.inference.settings import EvaluateSettings
+from stillroom.trust.goal import Goal
 
 ALL = 10**9
 
@@ -93,10 +93,7 @@ def training_table(data, labels_kept, skewed=False, rows=ALL):
 def first_steps(table, settings, work):
     """Give the development rows, the audit, the untrained learner and the teacher, as a run has them."""
     rows = read_rows(table, settings)
-    development, audit = split(rows)
-    learner, teacher, _ = choose(Task(rows.labels), development, settings, work)
-    if audit is None:
-        development, audit = split_for_agreement(development, teacher.max_rows)
+    development, audit, (learner, teacher, _) = split_and_choose(rows, Goal.of_error(), settings, work)
     return development, audit, learner, teacher
 
 

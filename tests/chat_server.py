@@ -32,18 +32,39 @@ def completion(request, text=None, finish="stop"):
     return 200, {"choices": [{"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish}]}, {}
 
 
+def topic_in(request):
+    return tiny.topic_of(request["messages"][-1]["content"])
+
+
+def worded(request, text):
+    """A reply with this text, streamed if the request asks for that."""
+    if not request.get("stream"):
+        status, body, headers = completion(request | {"logprobs": False}, text)
+        return status, body | {"usage": {"prompt_tokens": 30, "completion_tokens": 2}}, headers
+    choices = [
+        {"delta": {"content": text[:2]}},
+        {"delta": {"content": text[2:]}},
+        {"delta": {}, "finish_reason": "stop"},
+    ]
+    events = [*(json.dumps({"choices": [choice | {"index": 0}]}) for choice in choices), "[DONE]"]
+    return 200, "".join(f"data: {event}\n\n" for event in events).encode(), {"Content-Type": "text/event-stream"}
+
+
 def error(status, message, **headers):
     return status, {"error": {"message": message}}, headers
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.server.paths.append(self.path)
         self.send(200, {"object": "list", "data": [{"id": name} for name in self.server.models]}, {})
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with self.server.lock:
             self.server.requests.append(request | {"key": self.headers["Authorization"], "at": time.monotonic()})
+            self.server.paths.append(self.path)
+            self.server.headers = self.headers
             number = len(self.server.requests)
         if answer := self.server.behave(request, number):  # Otherwise it hangs up.
             self.send(*answer)
@@ -68,6 +89,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.models = f"http://127.0.0.1:{self.server_port}/v1", ["mock-model"]
         self.requests, self.lock = [], threading.Lock()
+        self.paths, self.headers = [], {}
         self.behave = lambda request, number: completion(request)
 
 

@@ -17,7 +17,7 @@ from stillroom.serving.app import application
 
 @contextmanager
 def process(model, *flags, command="serve", **environment):
-    line = [sys.executable, "-m", "stillroom", command, model, "--port", "0", *map(str, flags)]
+    line = [sys.executable, "-m", "stillroom", command, *([model] if model else []), "--port", "0", *map(str, flags)]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as server:
         try:
             announced = next(line for line in server.stderr if line.startswith(("Serving at ", "Label at ")))

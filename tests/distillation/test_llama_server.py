@@ -5,17 +5,19 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import openai
 import polars as pl
 import pytest
+import served as own
 from llama_server import serving, write_gguf
 from scipy.special import softmax
 
 import stillroom as sr
 from stillroom.llm.chat import Chat
-from stillroom.llm.wording import build_prompts
+from stillroom.llm.wording import INSTRUCTION, build_prompts
 from stillroom.modeling.continuations import score_reference
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.teachers.endpoint import INSTRUCTION, EndpointEnsemble
+from stillroom.teachers.endpoint import EndpointEnsemble
 
 MODEL, STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 MESSAGES = Path(__file__).parents[2] / "examples" / "support_messages.csv"
@@ -80,3 +82,51 @@ def test_a_whole_run_goes_through_the_server_and_a_wrong_key_is_named(served, tm
     assert json.loads((tmp_path / "run/metrics.json").read_text())["rows"]["taught"] >= 27
     assert json.loads((tmp_path / "run/model/stillroom.json").read_text())["teacher"] == "smollm2.gguf"
     assert model.predict(["My parcel never arrived."])["epistemic"][0] >= 0
+
+
+def test_a_client_changes_only_its_url_from_logging_to_being_served(served, tmp_path):
+    shots = [
+        {"role": role, "content": text}
+        for pair in SHOTS
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
+    texts = pl.read_csv(MESSAGES).filter(pl.col("topic").is_in(LABELS))["message"].to_list()[:230]
+
+    def classify(url, texts):
+        """This is the user's program. Every other call is streamed."""
+        client = openai.OpenAI(base_url=url, api_key="a-test-key")
+        for number, text in enumerate(texts):
+            messages = [
+                {"role": "system", "content": "Answer billing or delivery."},
+                *shots,
+                {"role": "user", "content": text},
+            ]
+            raw = client.chat.completions.with_raw_response.create(
+                model="smollm2", messages=messages, temperature=0, max_tokens=4, stream=bool(number % 2)
+            )
+            parts = (
+                [chunk.choices[0].delta for chunk in raw.parse() if chunk.choices]
+                if number % 2
+                else [raw.parse().choices[0].message]
+            )
+            yield "".join(part.content or "" for part in parts), raw.headers.get("x-stillroom-answered-by")
+
+    with own.process(None, "--fallback", served[0], "--log", tmp_path / "log.csv") as (_, url):
+        logged = [reply for reply, _ in classify(f"{url}/v1", texts[:200])]
+    assert pl.read_csv(tmp_path / "log.csv")["llm_answer"].to_list() == logged
+
+    sr.distill(
+        tmp_path / "log.csv",
+        tmp_path / "run",
+        labels=LABELS,
+        student=STUDENT,
+        min_agreement=0.8,
+        training={"epochs": 2},
+    )
+    with own.process(tmp_path / "run", "--fallback", served[0]) as (_, url):
+        replies, answerers = zip(*classify(f"{url}/v1", texts[200:]), strict=True)
+    direct = [reply for reply, _ in classify(served[0], texts[200:])]
+
+    assert "student" in answerers[::2]
+    assert "student" in answerers[1::2]
+    assert np.mean(np.array(replies) == direct) >= 0.7

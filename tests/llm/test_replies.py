@@ -30,6 +30,14 @@ def read(names, text, *steps):
         ("spam, since it sells pills", "Spam"),
         ("<think>card? no</think>\n\nanswered", "answered"),
         ("Card, cardboard or not.", "card"),
+        ('This message can be filed under "Card lost".', "card lost"),
+        ("I think that it is not spam.", "not spam"),
+        ("It is about card arrival. There is no doubt.", "card_arrival"),
+        ('{"label": "SPAM", "reason": "card"}', "Spam"),
+        ('```json\n{"kind": ["answered"], "confidence": 0.9}\n```', "answered"),
+        ('{"first": "card", "second": "spam"}', None),
+        ('This is "spam" and "card".', None),
+        ("I wouldn't call it spam.", None),
         ("", None),
         ('"spam" or "not spam"', None),
         ("**Spam** is wrong here; it is card.", None),
@@ -42,7 +50,7 @@ def read(names, text, *steps):
         ("spam is not what this is", None),
     ],
 )
-def test_a_reply_names_a_label_only_by_opening_with_it(text, label):
+def test_a_reply_names_a_label_only_if_it_leaves_no_doubt(text, label):
     found = LabelReader(NAMES).named(Reply(text))
 
     assert (None if found is None else NAMES[found]) == label

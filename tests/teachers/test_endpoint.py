@@ -14,6 +14,7 @@ from chat_server import completion, error, probabilities, serving
 
 from stillroom import StillroomError
 from stillroom.llm.chat import Chat
+from stillroom.llm.settings import RemoteSettings
 from stillroom.llm.wording import build_prompts
 from stillroom.teachers.endpoint import EndpointEnsemble
 
@@ -63,7 +64,7 @@ def unreliable(request, number):
         (200, b"<html>Bad gateway</html>", {"Content-Type": "text/html"}),
         (200, {"choices": []}, {}),
         completion(request, "", "abort"),
-        completion(request | {"logprobs": False}),
+        (200, {"error": {"message": "overloaded", "code": 503}}, {}),
         None,
     ]
     draw = zlib.crc32(str(number).encode())
@@ -258,3 +259,115 @@ def test_a_reply_that_echoes_the_key_is_quoted_without_it(server):
     server.behave = lambda request, number: completion(request, "Invalid key sk-not-to-be-seen")
     with pytest.raises(StillroomError, match=r"Invalid key \[the key\]"):
         ask(server.url)
+
+
+def about(request, rows):
+    return any(TEXTS[row] in request["messages"][-1]["content"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "The response was filtered"),
+        error(403, "Your input was flagged by moderation"),
+        (200, {"error": {"message": "filtered", "code": "content_filter"}}, {}),
+        (200, {"choices": [{"index": 0, "finish_reason": "content_filter"}]}, {}),
+    ],
+)
+def test_refused_rows_are_left_out_and_a_rerun_asks_nothing(server, refusal):
+    server.behave = lambda request, number: refusal if about(request, range(11)) else completion(request)
+    first = ask(server.url)
+    calls = len(server.requests)
+
+    assert first.answered.tolist() == ask(server.url).answered.tolist() == [row > 10 for row in range(20)]
+    assert len(server.requests) == calls
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (error(400, "API key not valid"), "rejects every call .API key not valid"),
+        (error(400, "Your credit balance is too low"), "out of credit"),
+        (error(403, "Forbidden"), "refused the key"),
+        ((200, {"error": {"message": "Invalid key", "code": 401}}, {}), "refused the key"),
+    ],
+)
+def test_a_fault_of_the_account_stops_at_once_and_is_not_cached_as_a_refusal(server, answer, message):
+    server.behave = lambda request, number: answer
+    with pytest.raises(StillroomError, match=message):
+        ask(server.url)
+
+    assert len(server.requests) <= 2
+    assert teacher(server.url).bill(TEXTS, 3).calls == 60
+
+
+def test_it_slows_to_the_rate_that_the_server_allows(server):
+    allowed = []
+
+    def behave(request, number):
+        with server.lock:
+            if len(allowed) >= 20 and time.monotonic() - allowed[-20] < 0.6:
+                return error(429, "slow down")
+            allowed.append(time.monotonic())
+        return completion(request)
+
+    server.behave = behave
+    assert ask(server.url).weights.all()
+    assert len(allowed) == 60
+
+
+@pytest.mark.parametrize("fault", ["none", "placeholders", "sentence"])
+def test_each_paid_reply_is_used_though_it_has_no_usable_log_probabilities(server, fault):
+    def behave(request, number):
+        status, body, headers = completion(request)
+        choice = body["choices"][0]
+        if number % 2 and fault == "none":
+            choice["logprobs"] = None
+        elif number % 2 and fault == "sentence":
+            choice["message"]["content"] = f"This text is about {choice['message']['content']}, I think."
+        elif number % 2:
+            step = choice["logprobs"]["content"][0]
+            step["top_logprobs"] = [
+                each | {"logprob": 0 if each["token"] == step["token"] else -9999} for each in step["top_logprobs"]
+            ]
+        return status, body, headers
+
+    server.behave = behave
+    opinions = ask(server.url)
+
+    assert len(server.requests) == 60
+    assert (opinions.log_probs.argmax(2) == BELIEFS.argmax(2)).all()
+    assert np.isclose(np.exp(opinions.log_probs).max(2), 0.95).sum() == 30
+
+
+def test_a_token_limit_that_is_too_low_for_the_server_is_raised(server):
+    complaint = error(400, "Invalid 'max_tokens': integer below minimum value. Expected a value >= 16, but got 5.")
+    server.behave = lambda request, number: complaint if request["max_tokens"] < 16 else completion(request)
+
+    assert ask(server.url, max_tokens=5).weights.all()
+
+
+@pytest.mark.parametrize("context", [150, 10**6])
+def test_a_prompt_that_the_server_cuts_is_noticed(server, capsys, context):
+    def behave(request, number):
+        status, body, headers = completion(request)
+        return (
+            status,
+            body | {"usage": {"prompt_tokens": min(len(request["messages"][0]["content"]) // 4, context)}},
+            headers,
+        )
+
+    server.behave = behave
+    teacher(server.url).ask([f"{text} {'and then ' * 5 * row}" for row, text in enumerate(TEXTS)], 1)
+    assert ("probably cuts prompts" in capsys.readouterr().err) == (context == 150)
+
+
+def test_a_query_further_fields_and_headers_reach_the_server(server, monkeypatch):
+    monkeypatch.setenv("OTHER_KEY", "hidden-value")
+    remote = RemoteSettings(body='{"reasoning_effort": "low"}', header="api-key: $OTHER_KEY")
+    chat = Chat.of(f"{server.url}?api-version=2025-01-01", remote)
+    chat.reply(chat.only_model(), [{"role": "user", "content": "soup"}], 20, None)
+
+    assert server.paths == [f"/v1/{route}?api-version=2025-01-01" for route in ("models", "chat/completions")]
+    assert (server.requests[0]["reasoning_effort"], server.headers["api-key"]) == ("low", "hidden-value")
+    assert chat.redacted("It was hidden-value.") == "It was [the key]."

@@ -68,9 +68,8 @@ def predict(
     summary += f", and the fallback {counts['fallback']:,}" if fallback else ""
     notice(summary + (f"; set aside {aside}." if aside else ".") + (f" Wrote {settings.out}." if to_file else ""))
     if fallback and fallback.audit.agreement is not None:
-        notice(
-            f"Agreement with the fallback is {fallback.audit.agreement:.1%} on {counted(fallback.audit.watch.rows, 'audited row')}."
-        )
+        audited = counted(fallback.audit.watch.rows, "audited row")
+        notice(f"Agreement with the fallback is {fallback.audit.agreement:.1%} on {audited}.")
     if not engine.policy.certificate.certified:
         notice("This model is uncertified: nothing is promised about the rows that it answers.")
     elif engine.policy.certificate.against == "teacher":

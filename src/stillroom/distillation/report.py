@@ -162,7 +162,8 @@ def _takeover_sentences(takeover: Figures | None) -> list[str]:
         saved = takeover["saved"]
         sentences.append(
             f"Making it took {spent['calls']:,} calls and {spent['tokens_in'] + spent['tokens_out']:,} tokens. On every"
-            f" {SAVINGS_PER:,} rows it saves about {saved['calls']:,} calls and {saved['tokens_in'] + saved['tokens_out']:,} tokens."
+            f" {SAVINGS_PER:,} rows it saves about {saved['calls']:,} calls and"
+            f" {saved['tokens_in'] + saved['tokens_out']:,} tokens."
         )
     return sentences
 

@@ -87,7 +87,8 @@ def refusals(certificate: Certificate) -> list[str]:
             " model answers counts as wrong."
         ]
     return [
-        f"The teacher gave no answer that names a label for {certificate.refused:,} of the {counted(certificate.rows, 'held-out row')}."
+        f"The teacher gave no answer, or none that names a label, for {certificate.refused:,} of the"
+        f" {counted(certificate.rows, 'held-out row')}."
         " Each of those that the student answers counts against the certificate, and the other figures leave them out."
     ]
 

@@ -217,7 +217,7 @@ def _outcome(run: Run, policies: dict[str, Policy], labels: _Labels, tested: Cer
 
 
 def _earned(certificate: Certificate) -> bool:
-    """Say whether it certifies what a user asked for. A run with no labels certifies agreement only for want of those."""
+    """Say whether a user asked for it. A run with no labels certifies its error against a teacher for want of them."""
     return certificate.certified and (certificate.against == "labels" or certificate.goal.is_agreement)
 
 

@@ -39,7 +39,8 @@ class LoggedTable:
         if sum(bare[reply] is None for reply in given) > MOST_IN_SENTENCES * len(given) or not given:
             found = f'such as "{next(reply for reply in given if bare[reply] is None)[:80]}"' if given else "or empty"
             raise StillroomError(
-                f'The answers in "{self.column}" of {source} are no bare labels, {found}. List the labels with --labels.'
+                f'The answers in "{self.column}" of {source} are no bare labels, {found}.'
+                " List the labels with --labels."
             )
         return [bare[reply] for reply in given]
 

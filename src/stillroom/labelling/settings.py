@@ -15,7 +15,8 @@ DIGITS = 12  # In floating point, 1 − 0.95 is not quite 0.05.
 class ClaimSettings(Checked):
     max_error: float | None = within(0, 1, default=None)
     """The largest share of wrong answers to allow among the rows that the model answers. If no claim at all is given,
-    distill takes 0.05, or --min-agreement 0.95 for logged answers with no true labels; label and certify take the claims of the model's certificate."""
+    distill takes 0.05, or --min-agreement 0.95 for logged answers with no true labels; label and
+    certify take the claims of the model's certificate."""
     min_recall: tuple[str, ...] = ()
     """LABEL=SHARE: of the rows that truly have the label, at least this share gets it or is set aside. Repeat it for
     several labels."""

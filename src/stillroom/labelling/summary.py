@@ -98,7 +98,8 @@ def _errors(policy: Policy, evidence: Evidence, risk: float, from_votes: bool) -
     answers = f"its {counted(answered, 'answer')} on held-out rows"
     if certificate.goal.is_agreement:
         share = f"{errors / certificate.rows:.1%}"
-        differing = f"The final answer differed from your LLM's on {errors:,} of {counted(certificate.rows, 'held-out row')} ({share})."
+        rows = counted(certificate.rows, "held-out row")
+        differing = f"The final answer differed from your LLM's on {errors:,} of {rows} ({share})."
         return [differing, *([] if certificate.certified else _shortfall(certificate.claims[0], risk))]
     if certificate.against == "teacher":
         teacher = "the most voted label" if from_votes else "the teacher's"

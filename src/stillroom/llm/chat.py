@@ -221,8 +221,8 @@ class Chat:
         if is_cut and size >= FEWEST_TOKENS_OF_CUT and not self._noticed_cut:
             self._noticed_cut = True
             warn(
-                f"The server at {self.shown} counted {counted:,} tokens in a prompt of about {max(size, its_size):,}, so"
-                " it probably cuts prompts to a short context. Raise its context length, or shorten the prompt."
+                f"The server at {self.shown} counted {counted:,} tokens in a prompt of about {max(size, its_size):,},"
+                " so it probably cuts prompts to a short context. Raise its context length, or shorten the prompt."
             )
 
     def _raise_if_final(self, error: Exception) -> None:

@@ -101,7 +101,7 @@ def _wrapping(messages: Sequence[str]) -> str:
         return ""
     span = max(int(MOST_ROWS * len(messages)), 2) - 1
     shared = max(map(os.path.commonprefix, zip(messages, messages[span:], strict=False)), key=len)
-    of_all = os.path.commonprefix([messages[0], messages[-1]])
+    of_all = os.path.commonprefix([messages[0], messages[-1]])  # noqa: RUF071 (These are texts, and no paths.)
     longest = shared if len(shared) >= len(of_all) + SHORTEST_PARTIAL_WRAPPING else of_all
     return re.sub(r"\w+\Z", "", longest)
 

@@ -22,8 +22,8 @@ MOST_KEPT_BYTES = 1_000_000  # A longer reply is no label.
 
 # These describe one connection, or are written anew by the server or the client that sends the message on.
 OWN_HEADERS = frozenset(
-    """connection keep-alive proxy-authorization te trailer transfer-encoding upgrade host content-length accept-encoding
-    expect date server""".split()  # noqa: SIM905
+    """connection keep-alive proxy-authorization te trailer transfer-encoding upgrade host content-length
+    accept-encoding expect date server""".split()  # noqa: SIM905
 )
 
 

@@ -1,9 +1,9 @@
 """Whether a stream's rate of loss has risen above its limit, by a test that may be read after every row.
 
 For each row at which the rise might have begun, and for a few rates that it might have risen to, the likelihood ratio
-from that row on is a supermartingale while the limit holds. So is their weighted mean, and by Ville's inequality it ever
-reaches `1 / risk` with a probability of at most `risk`. The weights of later beginnings fall very slowly, so a rise after
-a million steady rows is noticed almost as soon as an early one.
+from that row on is a supermartingale while the limit holds. So is their weighted mean, and by Ville's inequality it
+ever reaches `1 / risk` with a probability of at most `risk`. The weights of later beginnings fall very slowly, so a
+rise after a million steady rows is noticed almost as soon as an early one.
 """
 
 import math
