@@ -68,7 +68,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
             settings.pop("budget", None)
             model_labels = distill(table, out, label_column=column, **settings).labels
             self._files = model_files(locate(out))
-        vars(self).pop(LOADED, None)
+        self.__dict__.pop(LOADED, None)
 
         # The model spells its labels as text. A class is the value that `y` had for it, or else what `labels` had.
         given = [self.labels] if isinstance(self.labels, str | Path) else self.labels
@@ -88,7 +88,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
     def classifier_(self) -> Classifier:
         """The fitted model, whose `predict` also gives the uncertainty and whether to abstain."""
         check_is_fitted(self)
-        loaded = vars(self).setdefault(LOADED, {})
+        loaded = self.__dict__.setdefault(LOADED, {})
         if self.budget not in loaded:
             with unpacked(self._files) as folder:
                 loaded[self.budget] = Classifier(folder, budget=self.budget)

@@ -134,7 +134,7 @@ def test_a_plan_for_a_server_that_cannot_be_reached_gives_a_message(server, comm
 def test_an_llm_that_names_no_label_is_stopped_early(llm, encoder, tmp_path):
     llm.behave = lambda request, number: worded(request, f"Surely not {topic_in(request)}")
     settings = {"labels": list(tiny.TOPICS), "endpoint": llm.url, "min_agreement": 0.9, "student": encoder}
-    with pytest.raises(sr.StillroomError, match='30 of 30 replies .* One was "Surely not'):
+    with pytest.raises(sr.StillroomError, match=r'30 of 30 replies .* One was "Surely not'):
         sr.distill(TABLE.select("text"), tmp_path, **settings)
 
 

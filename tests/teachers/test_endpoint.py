@@ -275,11 +275,11 @@ def about(request, rows):
     ],
 )
 def test_refused_rows_are_left_out_and_a_rerun_asks_nothing(server, refusal):
-    server.behave = lambda request, number: refusal if about(request, range(11)) else completion(request)
+    server.behave = lambda request, number: refusal if about(request, range(0, 20, 2)) else completion(request)
     first = ask(server.url)
     calls = len(server.requests)
 
-    assert first.answered.tolist() == ask(server.url).answered.tolist() == [row > 10 for row in range(20)]
+    assert first.answered.tolist() == ask(server.url).answered.tolist() == [row % 2 == 1 for row in range(20)]
     assert len(server.requests) == calls
 
 

@@ -102,7 +102,7 @@ class Fallback:
         hashes = text_hashes(texts, AUDIT_SEED)
         drawn = hashes / 2.0**64 < self.share
         rows = columns.select("prediction", "abstain", "reason").to_dicts()
-        sent = np.flatnonzero((drawn | columns["abstain"].to_numpy()) & np.array([bool(text) for text in texts], bool))
+        sent = [index for index, row in enumerate(rows) if texts[index] and (drawn[index] or row["abstain"])]
         for row in rows:
             row[ANSWERED_BY] = None if row["abstain"] else STUDENT
 

@@ -62,6 +62,6 @@ def predict_folder(
 def _recipe(engine: Engine, table: ParquetFolder, settings: PredictSettings) -> str:
     files = [(part.path.relative_to(table.root).as_posix(), part.path.stat()) for part in table.parts]
     flags = settings.text_column, settings.probabilities, settings.prefix, engine.policy_name
-    asked = (settings.fallback, settings.fallback_model, settings.audit)
+    asked = [(settings.fallback, settings.fallback_model, settings.audit)] if settings.fallback else []
     model = (engine.folder / MANIFEST).read_text(encoding="utf-8")
-    return fingerprint(model, flags, asked, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])[:16]
+    return fingerprint(model, flags, *asked, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])[:16]

@@ -42,7 +42,7 @@ def weakest_label(
     rows = rows[np.lexsort((-scored.confidence[rows], ~answered[rows]))]
     mistakes = [
         Mistake(text, labels[scored.truth[row]], labels[scored.prediction[row]], bool(answered[row]))
-        for row in rows
+        for row in rows.tolist()
         if (text := texts[row]) is not None
     ]
     return Weakness(label, _sentence(label, classes[label], by_answers), mistakes[:MOST_EXAMPLES])

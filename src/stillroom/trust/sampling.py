@@ -97,7 +97,7 @@ def plain_difference(
 
     lengths = [np.array([len(text) for text in each]) for each in (texts, other_texts)]
     for cause, first, second in (
-        ("its texts have very different lengths", *lengths),
+        ("its texts have very different lengths", lengths[0], lengths[1]),
         ("the model's confidence in its rows is very different", sample.confidence, others.confidence),
         ("its rows are much more familiar to the model, or much less", sample.novelty, others.novelty),
     ):

@@ -50,7 +50,7 @@ def fit_static(word_table: torch.Tensor, tokens: Sequence[Sequence[int]], taught
         fixed = static.fixed_features(tokens)
         slots = [static.slots(row) for row in tokens]
         ngrams = {"params": [static.ngrams], "lr": NGRAM_LEARNING_RATE, "weight_decay": 0.0}
-        groups = [ngrams, {"params": list(static.readout.parameters())}]
+        groups: list[dict] = [ngrams, {"params": list(static.readout.parameters())}]
         _minimise(lambda rows: static(fixed[rows], [slots[row] for row in rows.tolist()]), groups, taught)
     return static.eval().requires_grad_(False)
 
