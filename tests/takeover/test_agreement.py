@@ -12,10 +12,12 @@ from scipy.stats import binom
 
 import stillroom as sr
 from benchmarks import agreement
+from stillroom.core.labels import declared_labels
 from stillroom.distillation.rows import read_input
 from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.folder import Manifest
-from stillroom.llm.conversation import usual_conversation, usual_replies
+from stillroom.llm.conversation import split_call, usual_conversation, usual_replies
+from stillroom.llm.log import CallLog
 
 TABLE = tiny.table(600).rename({"label": "llm"})
 QUICK = {"learning_rate": 5e-3, "epochs": 3}
@@ -82,6 +84,7 @@ def test_a_live_llm_gets_one_call_a_row_within_the_budget_and_a_rerun_is_free(ll
     assert len(llm.requests) == len(set(asked)) == 400
     assert metrics["certificate"]["certified"]
     assert metrics["rows"]["further"] > 150
+    assert Manifest.load(tmp_path / "run/model").conversation.replies["food"] == '{"topic": "food"}'
     assert (
         again["takeover"]["spent"]
         == metrics["takeover"]["spent"]
@@ -149,13 +152,47 @@ def test_the_prompt_is_what_most_calls_share_and_never_a_part_of_a_word():
     assert usual_conversation(["{}"] * 10, [*(f"I like {number}" for number in range(9)), "No"]).before == ""
 
 
-def test_a_reply_that_was_given_only_once_is_never_repeated():
-    names = {name: name for name in "abc"}
+@pytest.mark.parametrize(
+    ("answers", "wording"),
+    [
+        (
+            [("x", 0, "It is: a"), ("y", 0, "It is: a"), ("z", 1, "b, says Jo")],
+            {name: f"It is: {name}" for name in "abc"},
+        ),
+        ([("x", 0, "a"), ("y", 0, "A."), ("z", 0, "a")], {name: name for name in "abc"}),
+        ([("x", 0, "a, as Jo says"), ("y", 0, "a, as Al says")], {}),
+        ([("Jo", 0, "a, as Jo says"), ("jo ", 0, "a, as Jo says")], {}),
+        ([(str(row), 0, f"a, priority {row % 3 > 0}") for row in range(30)], {}),
+    ],
+)
+def test_only_a_wording_that_says_nothing_of_its_row_is_repeated(answers, wording):
+    assert usual_replies(answers, declared_labels(list("abc"))) == wording
 
-    assert usual_replies({"a": ["It is: a"] * 2, "b": ["b, says Jo"], "c": []}, names) == {
-        name: f"It is: {name}" for name in names
-    }
-    assert usual_replies({"a": ["a, as Jo says", "a, as Al says"], "b": [], "c": []}, names) == {}
+
+def test_of_a_texts_copies_only_the_first_answer_counts_and_many_copies_are_warned_of(capsys):
+    first = TABLE.with_columns(llm=pl.when(pl.int_range(600) < 100).then(pl.lit("no idea")).otherwise("llm"))
+    later = TABLE.with_columns(llm=pl.lit("food"))
+    settings = DistillSettings(teacher_column="llm", labels=list(tiny.TOPICS))
+    alone = read_input(first, settings).rows
+    assert "repeat an earlier text" not in capsys.readouterr().err
+
+    copied = read_input(
+        pl.concat([TABLE.with_columns(llm=None), first, later, later], how="vertical_relaxed"), settings
+    )
+    assert copied.rows.votes.tolist() == alone.votes.tolist()
+    assert copied.rows.replied.all()
+    assert "repeat an earlier text" in capsys.readouterr().err
+
+
+def test_a_log_holds_no_key_from_a_body_and_a_blank_reply_is_an_answer_that_names_no_label(call, tmp_path):
+    log = CallLog(tmp_path / "log.csv")
+    for row, (text, label) in enumerate(TABLE.rows()):
+        log.add(*split_call(call(text, api_key="a-secret")), label if row % 3 else "\n", random=True)
+    rows = read_input(log.path, DistillSettings()).rows
+
+    assert rows.replied.all()
+    assert rows.votes.any(1).mean() == pytest.approx(2 / 3, abs=0.02)
+    assert "a-secret" not in log.path.read_text()
 
 
 @pytest.mark.parametrize("runs", [60, pytest.param(400, marks=pytest.mark.slow)])

@@ -1,5 +1,6 @@
 """`serve --fallback`, as the official client sees it."""
 
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -148,3 +149,23 @@ def test_with_a_model_the_log_tells_the_audited_rows_from_those_set_aside(serve,
                 ask(client, call(text))
 
     assert pl.read_csv(tmp_path / "log.csv")["random_sample"].to_list() == [False, True, True]
+
+
+def test_the_audit_asks_afresh_about_a_text_that_is_in_the_cache(serve, llm):
+    with serve(audit=1) as client:
+        client.post("/v1/classify", json={"texts": [FAMILIAR] * 12})
+        llm.behave = lambda request, number: worded(request, "sport")
+        client.post("/v1/classify", json={"texts": [FAMILIAR]})
+        series = client.get("/metrics").text
+
+    assert len(llm.requests) == 2
+    assert "stillroom_agreement 0.5" in series
+
+
+def test_an_uncertified_model_answers_no_chat_call(logged_run, llm, call, tmp_path, capsys):
+    path = shutil.copytree(logged_run / "model", tmp_path / "model") / "stillroom.json"
+    path.write_text(path.read_text().replace('"certified": true', '"certified": false'))
+    with served.thread(Engine(path.parent), fallback=llm.url) as client:
+        assert ask(client, call(FAMILIAR))[1] == "fallback"
+
+    assert "uncertified" in capsys.readouterr().err

@@ -91,6 +91,27 @@ def test_the_log_marks_the_random_sample_and_distill_reads_it(predict, tmp_path,
     assert "sk-not" not in (tmp_path / name).read_text()
 
 
+def test_the_log_gets_each_answer_once_and_keeps_a_label_that_is_also_in_a_header(predict, llm, tmp_path):
+    for _ in range(2):
+        predict("--log", tmp_path / "log.csv", "--remote.header", "X-Team: sport")
+    answers = pl.read_csv(tmp_path / "log.csv")["llm_answer"]
+
+    assert len(answers) == len(llm.requests)
+    assert '{"topic": "sport"}' in answers
+
+
+def test_a_rerun_on_a_folder_asks_again_where_the_llm_failed(logged_run, llm, command, tmp_path):
+    (tmp_path / "in").mkdir()
+    pl.DataFrame({"text": STRANGE}).write_parquet(tmp_path / "in/0.parquet")
+    failed = []
+    for behave in (lambda request, number: error(401, "Wrong key"), llm.behave):
+        llm.behave = behave
+        command("predict", logged_run, tmp_path / "in", "--out", tmp_path / "out", "--fallback", llm.url)
+        failed.append(pl.read_parquet(tmp_path / "out/0.parquet")["prediction"].null_count())
+
+    assert failed[0] > failed[1] == 0
+
+
 def test_a_fall_in_agreement_is_told(predict, llm):
     llm.behave = lambda request, number: worded(request, topic_in(request).replace("sport", "food"))
 

@@ -175,12 +175,15 @@ def distinct_rows(
     pooled_votes = None
     if votes is not None:
         pooled_votes = np.zeros((len(kept), len(labels)))
-        np.add.at(pooled_votes, group[usable < table_rows], votes[usable[usable < table_rows]])
-        if replied is None:  # An annotation overrules the raters, but does not change what an LLM said.
-            pooled_votes[list(annotated)] = 0
-    if replied is not None:
-        own = usable < table_rows
-        replied = np.isin(np.arange(len(kept)), group[own][replied[usable[own]]])
+        own = np.flatnonzero(usable < table_rows)
+        if replied is None:
+            np.add.at(pooled_votes, group[own], votes[usable[own]])
+            pooled_votes[list(annotated)] = 0  # An annotation overrules the raters.
+        else:  # An LLM agrees with the majority of its answers more often than with one, so only the first counts.
+            own = own[replied[usable[own]]]
+            asked, earliest = np.unique(group[own], return_index=True)
+            pooled_votes[asked] = votes[usable[own[earliest]]]
+            replied = np.isin(np.arange(len(kept)), asked)
 
     return Rows(
         source=source,

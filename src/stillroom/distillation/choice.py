@@ -319,6 +319,8 @@ def conversation_of(labels: LabelSet, settings: DistillSettings) -> Conversation
     if len(prompt.parts) > 2 and (settings.min_agreement or settings.teacher_column):
         raise StillroomError("The prompt holds {text} more than once, so calls cannot be matched to it. Give it once.")
     conversation = Conversation.of_prompt(prompt, not templates, settings.teacher_model if settings.endpoint else None)
+    if templates:
+        return conversation
     return replace(conversation, replies=dict(zip(labels.values, labels.names, strict=True)))
 
 

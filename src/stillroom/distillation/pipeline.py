@@ -1,7 +1,7 @@
 """The main job, a step a line."""
 
 from contextlib import chdir
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 from stillroom.core import cluster
 from stillroom.core.errors import StillroomError
 from stillroom.core.settings import build
+from stillroom.core.tables.columns import joined_texts
 from stillroom.core.tables.reading import Source
 from stillroom.data.supervision import Supervision
 from stillroom.distillation.certification import certify
@@ -21,7 +22,7 @@ from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.tuning import tune
 from stillroom.inference.classifier import Classifier
 from stillroom.labelling.rerun import Rerun
-from stillroom.llm.conversation import Conversation
+from stillroom.llm.conversation import CREDENTIAL, Conversation
 from stillroom.teachers.protocol import Teacher
 
 
@@ -53,6 +54,8 @@ def run(
     ledger = folder.begin(given.rows, weight_bytes=learner.try_out(settings.int8))
 
     teaching, audit_opinions = teacher.answer(development, audit.rows.without_labels())
+    if conversation and teaching.replies is not None:
+        conversation = replace(conversation, replies=teaching.replies)
     supervision = Supervision.of(development, teaching.answers)
     trained = learner.learn(supervision, teaching.heaviest_prompt, folder.work)
 
@@ -86,7 +89,8 @@ def _conversation(given: Input, settings: DistillSettings) -> Conversation | Non
     if given.logged is None:
         return conversation_of(labels, settings) if settings.endpoint else None
     known = given.logged.conversation or (conversation_of(labels, settings) if settings.prompts.templates else None)
-    return known and given.logged.with_replies(known, labels)
+    texts = joined_texts(given.logged.frame, given.options.text_column)
+    return known and replace(known, replies=given.logged.wording(texts, labels))
 
 
 def _rerun(given: Input, settings: DistillSettings) -> Rerun:
@@ -95,6 +99,7 @@ def _rerun(given: Input, settings: DistillSettings) -> Rerun:
     values = asdict(settings) | asdict(given.options) | {"labels": labels}
     changed = {name: value for name, value in values.items() if value != defaults[name]}
     address = urlsplit(settings.endpoint or "")
-    if settings.remote.header or address.password or set(parse_qs(address.query)) - {"api-version"}:
+    in_call = settings.remote.header or CREDENTIAL.search(settings.remote.body or "")
+    if in_call or address.password or set(parse_qs(address.query)) - {"api-version"}:
         changed = {}  # These may be keys, and no file may hold one.
     return Rerun(table=given.table, name=given.rows.source, settings=changed, directory=str(Path.cwd()))

@@ -24,7 +24,7 @@ from stillroom.data.task import NO_LABEL
 from stillroom.data.votes import Ballots, find_ballots, tally
 from stillroom.distillation.settings import DistillSettings
 from stillroom.labelling.answers import AnswerStore
-from stillroom.labelling.logged import LoggedTable, find_logged
+from stillroom.labelling.logged import LoggedTable, find_logged, warn_of_repeats
 from stillroom.labelling.rows import UNASKED, UNTOLD
 from stillroom.llm import log
 from stillroom.trust.goal import Goal
@@ -99,6 +99,7 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
             zip(joined_texts(frame.filter(~logged.random), columns), answers[~logged.random].tolist(), strict=True)
         )
         frame = frame.filter(logged.random)
+        warn_of_repeats(joined_texts(frame, columns))
         given = list(compress(given, logged.random))
         votes = (answers[logged.random, None] == np.arange(len(labels))).astype(float)
         replied = answers[logged.random] != UNASKED

@@ -1,9 +1,8 @@
 """`--fallback`: the rows that the model sets aside go to an LLM, and so does a random share of the others."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-import numpy as np
 import polars as pl
 
 from stillroom.core.errors import StillroomError
@@ -15,7 +14,7 @@ from stillroom.inference.verdict import percent
 from stillroom.llm.asking import NAMED_NONE, Asker, Said
 from stillroom.llm.chat import Chat
 from stillroom.llm.conversation import Conversation, split_call
-from stillroom.llm.log import CallLog
+from stillroom.llm.log import SHORTEST_KEY, CallLog
 from stillroom.llm.wording import build_prompts
 from stillroom.trust.certificate import Certificate
 from stillroom.trust.watch import Watch
@@ -83,11 +82,11 @@ class Fallback:
             self._asker = Asker(self._chat, self.conversation, model, self.labels, self._settings.remote)
         return self._asker
 
-    def ask(self, texts: Sequence[str]) -> list[Said]:
+    def ask(self, texts: Sequence[str], afresh: Collection[str] = ()) -> list[Said]:
         if not texts:
             return []
         try:
-            said = list(self.asker.ask(texts))
+            said = list(self.asker.ask(texts, afresh))
             failure = self.asker.failure
         except StillroomError as error:  # The server did not name its model, or the cache cannot be used.
             said = [Said(None)] * len(texts)
@@ -134,12 +133,9 @@ class Fallback:
             self._asker.close()
 
     def _record(self, text: str, said: Said, random: bool) -> None:
-        if self.log and said.label is not None and (call := split_call(self.asker.body(text))):
-            reply = said.reply
-            if reply is None and said.label != NAMED_NONE:
-                value = self.labels.values[said.label]
-                reply = self.conversation.replies.get(value, self.labels.names[said.label])
-            self.log.add(*call, self._chat.without_keys(reply or ""), random)
+        """An answer from the cache may be old, so it is not logged as if it were new."""
+        if self.log and said.paid and (call := split_call(self.asker.body(text))):
+            self.log.add(*call, self._chat.without_keys(said.reply or "", SHORTEST_KEY), random)
 
 
 def _usual_conversation(engine: Engine) -> Conversation:

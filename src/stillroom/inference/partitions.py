@@ -37,7 +37,7 @@ def predict_folder(
                 f"{out} holds other files, or the results of another model, table or settings. Give --out a new folder."
             )
 
-    left = [part for part in whole.parts if part.rows and not targets[part.path].exists()]
+    left = [part for part in whole.parts if part.rows and not _is_finished(targets[part.path], settings)]
     if done := len(targets) - len(left):
         notice(f"{out} already has {done:,} of its {counted(len(targets), 'file')}.")
         if not left:
@@ -57,6 +57,15 @@ def predict_folder(
                 written += len(chunk)
                 yield chunk
     yield from chunks  # None is left, but the stream has its last notices to give.
+
+
+def _is_finished(target: Path, settings: PredictSettings) -> bool:
+    """A file with rows that the fallback failed on is written again. The other rows' answers are in the cache."""
+    if not target.exists() or not settings.fallback:
+        return target.exists()
+    from stillroom.inference.fallback import FAILED
+
+    return FAILED not in pl.read_parquet(target, columns=[f"{settings.prefix}reason"], glob=False).to_series()
 
 
 def _recipe(engine: Engine, table: ParquetFolder, settings: PredictSettings) -> str:

@@ -68,7 +68,10 @@ def conditions(certificate: Certificate, from_votes: bool, clustered: bool) -> s
     if certificate.against == "labels":
         return f"{'That' if len(certificate.claims) == 1 else 'All of that'} {holds}, if the labelled rows {sample}"
     if certificate.goal.is_agreement:
-        return f"That {holds}, if the rows set aside go to your LLM, and if the rows with its answers {sample}"
+        return (
+            f"That {holds}, if the rows set aside go to your LLM, and if the rows with its answers {sample} Each"
+            " distinct text counts once."
+        )
     if from_votes:
         return f"That is agreement with the most voted label. It {holds}, if the rows with votes {sample}"
     return (

@@ -2,23 +2,24 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import LabelSet, label_key
-from stillroom.core.progress import counted, notice
+from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.cells import as_text
 from stillroom.core.tables.columns import find_column, label_values
 from stillroom.core.tables.names import matching
-from stillroom.labelling.rows import UNASKED, UNTOLD
+from stillroom.labelling.rows import UNASKED, UNTOLD, keys_of
 from stillroom.llm import log
 from stillroom.llm.conversation import Conversation, split_call, usual_conversation, usual_replies
 from stillroom.llm.replies import LabelReader, Reply, bare_label
 
 MOST_IN_SENTENCES = 0.2
+MOST_REPEATS = 0.05
 TRUTH_VALUES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -51,13 +52,20 @@ class LoggedTable:
         codes = {reply: UNTOLD if label is None else label for reply, label in named.items()}
         return np.array([codes[reply] if reply else UNASKED for reply in self.replies], int)
 
-    def with_replies(self, conversation: Conversation, labels: LabelSet) -> Conversation:
-        """Give the conversation with the wording that each label has here."""
-        given: dict[str, list[str]] = {value: [] for value in labels.values}
-        for reply, answer in zip(self.replies, self.answers(labels), strict=True):
-            if reply and answer >= 0:
-                given[labels.values[answer]].append(reply)
-        return replace(conversation, replies=usual_replies(given, dict(zip(labels.values, labels.names, strict=True))))
+    def wording(self, texts: Sequence[str], labels: LabelSet) -> dict[str, str]:
+        """Give the reply that each label has here. `texts` are the rows' own."""
+        answers = zip(texts, self.answers(labels).tolist(), self.replies, strict=True)
+        return usual_replies(((text, label, reply) for text, label, reply in answers if reply and label >= 0), labels)
+
+
+def warn_of_repeats(texts: list[str]) -> None:
+    repeats = len(texts) - len(set(keys_of(texts)))
+    if repeats > MOST_REPEATS * len(texts):
+        warn(
+            f"{repeats:,} of the {len(texts):,} logged rows repeat an earlier text. The certificate counts each text"
+            " once, so a common text that is answered otherwise can lower the agreement on your calls far more."
+            " `serve --audit` measures it call by call."
+        )
 
 
 def find_logged(
@@ -72,7 +80,8 @@ def find_logged(
     conversation = None
     if is_log:
         frame, conversation = _calls_of_one_prompt(frame, column, source, labels, known)
-    replies = [cell if cell and cell.strip() else None for cell in as_text(frame[column])]
+    blank = log.NO_ANSWER if is_log else None  # Every row of a log of calls was asked.
+    replies = [cell if cell and cell.strip() else blank for cell in as_text(frame[column])]
     marks = matching(frame.columns, log.RANDOM)
     random = _truth_values(frame, marks[0], source) if marks else np.ones(len(frame), bool)
     return LoggedTable(frame.drop(column, *marks), column, replies, random, conversation)

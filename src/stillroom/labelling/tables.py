@@ -21,7 +21,7 @@ from stillroom.data.task import NO_LABEL
 from stillroom.inference.folder import TOKENIZER
 from stillroom.inference.stages import Stages, along
 from stillroom.labelling.answers import Answer
-from stillroom.labelling.logged import LoggedTable
+from stillroom.labelling.logged import LoggedTable, warn_of_repeats
 from stillroom.labelling.loop import Sample
 from stillroom.labelling.rows import UNASKED, UNTOLD, ScoredRows, keys_of
 from stillroom.labelling.run import Run
@@ -68,6 +68,7 @@ def read_logged(run: Run, logged: LoggedTable, name: str, options: TableOptions)
         )
     frame = logged.frame.filter(logged.random)
     texts = joined_texts(frame, choose_text_columns(frame, options, name, run.manifest.text_columns))
+    warn_of_repeats(texts)
     return _unseen(run, name, texts, logged.answers(run.manifest.labels)[logged.random], picked=False)
 
 

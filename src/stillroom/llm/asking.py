@@ -1,7 +1,8 @@
 """One call for each text, in the user's own conversation, with each label cached as soon as it arrives."""
 
+import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from stillroom.core.labels import LabelSet
 from stillroom.llm import cache
 from stillroom.llm.chat import Chat, Stopped, estimated_tokens
 from stillroom.llm.completions import Refused
-from stillroom.llm.conversation import Body, Conversation
+from stillroom.llm.conversation import Body, Conversation, usual_replies
 from stillroom.llm.replies import LabelReader
 from stillroom.llm.settings import RemoteSettings
 
@@ -58,9 +59,9 @@ class Asker:
         found = cache.recall([self._key(text) for text in texts])
         return [each and Said(int(each[0][0]), None, (int(each[0][1]), int(each[0][2]))) for each in found]
 
-    def ask(self, texts: Sequence[str]) -> Iterator[Said]:
-        """Yield each text's answer, in order. Copies of a text share one call."""
-        known = dict(zip(texts, self.cached(texts), strict=True))
+    def ask(self, texts: Sequence[str], afresh: Collection[str] = ()) -> Iterator[Said]:
+        """Yield each text's answer, in order. Copies of a text share one call. Those in `afresh` skip the cache."""
+        known = dict(zip(texts, self.cached(texts), strict=True)) | dict.fromkeys(afresh)
         calls = {text: self.pool.submit(self.call, text) for text, said in known.items() if said is None}
         try:
             for text in texts:
@@ -94,6 +95,24 @@ class Asker:
             said = Said(NAMED_NONE if label is None else label, reply.text, tokens, paid=True)
         cache.remember([self._key(text)], np.array([[said.label, *said.tokens]]), time.monotonic() - start)
         return said
+
+    def wording(self, texts: Sequence[str], said: Sequence[Said], labels: LabelSet) -> dict[str, str]:
+        """Give the reply that each label has. A cached answer has no words, so the result is cached too.
+
+        It is renewed only by more replies than it was learned from.
+        """
+        answers = [
+            (text, each.label, each.reply)
+            for text, each in zip(texts, said, strict=True)
+            if each.reply and each.label is not None and each.label != NAMED_NONE
+        ]
+        key = fingerprint("wording", self._key(""))
+        (stored,) = cache.recall([key])
+        count, wording = json.loads(stored[0].astype(np.uint8).tobytes()) if stored else (0, {})
+        if len(answers) > count:
+            wording = usual_replies(answers, labels)
+            cache.remember([key], np.frombuffer(json.dumps([len(answers), wording]).encode(), np.uint8)[None], 0.0)
+        return wording
 
     def close(self) -> None:
         self.chat.stop.set()

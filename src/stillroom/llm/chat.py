@@ -283,9 +283,10 @@ class Chat:
     def redacted(self, text: str) -> str:
         return " ".join(self.without_keys(text).split())[:400]
 
-    def without_keys(self, text: str) -> str:
+    def without_keys(self, text: str, shortest: int = 0) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[the key]")
+            if len(secret) >= shortest:
+                text = text.replace(secret, "[the key]")
         return text
 
 

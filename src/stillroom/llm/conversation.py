@@ -4,10 +4,11 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from stillroom.core.labels import LabelSet
 from stillroom.llm.wording import INSTRUCTION, Prompt
 
 Body = dict[str, Any]
@@ -15,11 +16,13 @@ Body = dict[str, Any]
 # These fields say how a reply is delivered or accounted for, and never what it is.
 DELIVERY = frozenset({"stream", "stream_options", "user", "metadata", "store", "safety_identifier", "prompt_cache_key"})
 SAMPLING = frozenset({"model", "temperature", "top_p", "seed", "max_tokens", "max_completion_tokens"})
+CREDENTIAL = re.compile(r"api_?key|secret|password|credential|(?:access|session)_(?:key|token)|headers", re.IGNORECASE)
 BEYOND_A_LABEL = ("tools", "functions", "logprobs", "audio")
 
 MOST_ROWS = 0.8  # Words that this share of a log's messages begin or end with are a part of the prompt.
 SHORTEST_PARTIAL_WRAPPING = 12
-SHORTEST_FORM_COUNT = 2
+FEWEST_REPLIES = 2
+MOST_REPLIES = 0.9  # A label's wording is known if this share of its replies have the same words.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +67,9 @@ def split_call(body: Any) -> tuple[str, str] | None:
         return None
     match body.get("messages"):
         case [*earlier, {"role": "user", "content": str(message)} as last]:
-            emptied = _without(body, DELIVERY) | {"messages": [*earlier, last | {"content": ""}]}
+            emptied = _without(body, DELIVERY.union(filter(CREDENTIAL.search, body))) | {
+                "messages": [*earlier, last | {"content": ""}]
+            }
             return json.dumps(emptied, sort_keys=True), message
     return None
 
@@ -78,21 +83,32 @@ def usual_conversation(requests: Sequence[str], messages: Sequence[str]) -> Conv
     return Conversation(request=request, before=before, after=after, logged=True)
 
 
-def usual_replies(replies: Mapping[str, Sequence[str]], names: Mapping[str, str]) -> dict[str, str]:
-    """Give each label's commonest reply, or else the other labels' pattern around its name.
+def usual_replies(answers: Iterable[tuple[str, int, str]], labels: LabelSet) -> dict[str, str]:
+    """Give the wording of each label, from texts with the position of their label and their reply.
 
-    A reply that occurs once may quote its row, and would be untrue of another, so it is never kept.
+    Replies that vary from text to text say more than the label, and may quote their row, so none of them is kept. A
+    label with too few replies gets the other labels' pattern around its name.
     """
+    given: list[dict[str, str]] = [{} for _ in labels.values]
+    for text, label, reply in answers:
+        given[label].setdefault(" ".join(text.casefold().split()), reply)
+
     usual = {}
-    for label, given in replies.items():
-        reply, count = Counter(given).most_common(1)[0] if given else ("", 0)
-        if count >= SHORTEST_FORM_COUNT:
-            usual[label] = reply
-    patterns = Counter(tuple(reply.split(names[label])) for label, reply in usual.items() if names[label] in reply)
-    if not patterns:
-        return usual
-    ((pattern, _),) = patterns.most_common(1)
-    return {label: usual.get(label, name.join(pattern)) for label, name in names.items()}
+    for label, replies in enumerate(given):
+        if len(replies) >= FEWEST_REPLIES:
+            ((words, count),) = Counter(map(_words, replies.values())).most_common(1)
+            alike = Counter(reply for reply in replies.values() if _words(reply) == words)
+            usual[label] = alike.most_common(1)[0][0] if count >= MOST_REPLIES * len(replies) else ""
+
+    patterns = Counter(tuple(reply.split(labels.names[label])) for label, reply in usual.items())
+    pattern, count = patterns.most_common(1)[0] if patterns else ((), 0)
+    if len(pattern) > 1 and count > len(usual) / 2:
+        usual = {label: name.join(pattern) for label, name in enumerate(labels.names)} | usual
+    return {labels.values[label]: reply for label, reply in usual.items() if reply}
+
+
+def _words(reply: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", reply.casefold()))
 
 
 def _wrapping(messages: Sequence[str]) -> str:

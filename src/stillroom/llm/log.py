@@ -16,7 +16,8 @@ ANSWER = "llm_answer"
 RANDOM = "random_sample"
 REQUEST = "request"
 COLUMNS = (TEXT, ANSWER, RANDOM, REQUEST)
-NO_ANSWER = "(no answer)"  # An empty cell would say that the LLM was never asked.
+NO_ANSWER = "(no answer)"
+SHORTEST_KEY = 12  # A key for a local server, or a header, may be a plain word that a reply holds too.
 
 
 class CallLog:
@@ -47,7 +48,12 @@ class CallLog:
     def add(self, request: str, message: str, answer: str, random: bool) -> None:
         """`request` and `message` are as `split_call` gives them. A row is `random` if no model chose to send it."""
         message, answer = (text.encode(errors="replace").decode() for text in (message, answer))
-        cells = (message, answer or NO_ANSWER, str(random).lower() if self._as_csv else random, request)
+        cells = (
+            message,
+            answer if answer.strip() else NO_ANSWER,
+            str(random).lower() if self._as_csv else random,
+            request,
+        )
         line = json.dumps(dict(zip(COLUMNS, cells, strict=True)), ensure_ascii=False) + "\n"
         try:
             self._append(_csv_line(cells) if self._as_csv else line.encode())

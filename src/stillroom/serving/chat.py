@@ -16,13 +16,12 @@ from stillroom.core.tables.json_lines import mended
 from stillroom.inference.fallback import FALLBACK, STUDENT, Fallback
 from stillroom.llm.asking import NAMED_NONE
 from stillroom.llm.conversation import Body, split_call
-from stillroom.llm.log import CallLog
+from stillroom.llm.log import SHORTEST_KEY, CallLog
 from stillroom.llm.replies import LabelReader, Reply
 from stillroom.serving.upstream import PREFIX, WHO_ANSWERED, Upstream
 
 CHAT = f"{PREFIX}/chat/completions"
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
-SHORTEST_KEY = 12  # A client of a local server sends a plain word as its key, and a reply may hold that word too.
 
 Row = dict[str, Any]
 Classify = Callable[[str], Awaitable[Row | None]]

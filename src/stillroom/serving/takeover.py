@@ -32,10 +32,19 @@ class Takeover:
         self.batcher = batcher
         self.queue = queue
         self.count = metrics.watch_fallback(self.fallback.audit)
-        self.routes = ChatRoutes(_upstream(settings), log, self.count, self.fallback, self._classify)
         self._threads = ThreadPoolExecutor(WAITING_REQUESTS)
-        if not self.fallback.conversation.replies:
-            notice("The model knows no chat call that it could answer, so every one is passed on.")
+
+        certified = engine.policy.certificate.certified
+        self.routes = ChatRoutes(
+            _upstream(settings), log, self.count, self.fallback if certified else None, self._classify
+        )
+        if not certified:
+            warn("The model is uncertified, so every chat call is passed on. Distil again on a longer log.")
+        elif not self.fallback.conversation.replies:
+            notice(
+                "Every chat call is passed on, since the model knows no prompt, or the LLM's replies to it vary beyond"
+                " their label."
+            )
 
     async def complete(self, texts: list[str], answers: list[str]) -> list[str]:
         """Give the answers of /v1/classify with the final ones in place."""
@@ -47,8 +56,9 @@ class Takeover:
             row[ANSWERED_BY] = None if row["abstain"] else STUDENT
 
         def settle() -> None:
-            for place, said in zip(sent, self.fallback.ask([texts[place] for place in sent]), strict=True):
-                self.fallback.settle(rows[place], texts[place], said, drawn[place], drawn[place], alarmed)
+            audited = {texts[place] for place in sent if drawn[place]}  # The cache would hide a change in the LLM.
+            for place, said in zip(sent, self.fallback.ask([texts[place] for place in sent], audited), strict=True):
+                self.fallback.settle(rows[place], texts[place], said, drawn[place], drawn[place] and said.paid, alarmed)
 
         if sent:
             with self.queue.elsewhere():

@@ -61,8 +61,9 @@ class LiveTeacher:
 
     def answer(self, development: Rows, held_out: Rows) -> tuple[Teaching, Opinions]:
         rows, candidates, picks = self._select(development, held_out)
+        sampled_texts = [*development.texts_at(rows), *held_out.texts]
         with closing(self.asker):
-            sampled = self._ask([*development.texts_at(rows), *held_out.texts])
+            sampled = self._ask(sampled_texts)
             picked_texts = self._pick(development.texts_at(candidates), picks)
             picked = self._ask(picked_texts)
 
@@ -78,6 +79,7 @@ class LiveTeacher:
             name=self.asker.model,
             answers=Answers(rows, opinions[: len(rows)], picked_texts, further),
             picked=bool(picked),
+            replies=self.asker.wording([*sampled_texts, *picked_texts], said, self.task.labels),
             spent={
                 "calls": len(said),
                 "tokens_in": sum(each.tokens[0] for each in said),

@@ -59,6 +59,8 @@ class Teaching:
     """Whether it chose rows of the table as further texts, so that the others are no longer a random sample."""
     spent: dict[str, int] | None = None
     """The calls that it made to a server, and their tokens."""
+    replies: dict[str, str] | None = None
+    """How that server words each label."""
 
     @property
     def heaviest_prompt(self) -> Prompt | None:
