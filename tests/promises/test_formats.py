@@ -14,13 +14,19 @@ import tiny
 from polars.testing import assert_frame_equal
 
 import stillroom as sr
+from stillroom.distillation.rows import read_rows
+from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.folder import FORMAT, Manifest
+from stillroom.labelling.rerun import Rerun
 from stillroom.llm.chat import Chat
 from stillroom.llm.wording import build_prompts
 from stillroom.teachers.endpoint import EndpointEnsemble
 
 STORED = Path(__file__).parent / "stored"
-EXPECTED = [json.loads((STORED / name).read_text()) for name in ("expected-1-more.json", "expected-2.json")]
+EXPECTED = [
+    json.loads((STORED / name).read_text())
+    for name in ("expected-1-more.json", "expected-2.json", "expected-2-staged.json")
+]
 CASES = [case | {"texts": expected["texts"]} for expected in EXPECTED for case in expected["classifiers"]]
 
 
@@ -28,7 +34,8 @@ CASES = [case | {"texts": expected["texts"]} for expected in EXPECTED for case i
 def test_a_classifier_predicts_as_it_did(case):
     model = sr.Classifier.from_pretrained(STORED / case["folder"], budget=case["budget"])
     expected = pl.DataFrame(case["rows"], infer_schema_length=None)
-    tolerance = 2e-2 if "int8" in case["folder"] else 1e-3  # Another processor may round an 8-bit activation otherwise.
+    rounded = "int8" in case["folder"] or "staged" in case["folder"]
+    tolerance = 2e-2 if rounded else 1e-3  # Another processor may round an 8-bit activation otherwise.
 
     assert_frame_equal(
         model.predict(case["texts"], probabilities=True), expected, check_dtypes=False, abs_tol=tolerance
@@ -70,6 +77,22 @@ def test_a_run_folder_keeps_its_ledger_and_knows_the_rows_that_it_has_seen(comma
 
     assert [look.risk for look in ledger.looks] == pytest.approx([0.06, 0.02])
     assert json.loads(command("evaluate", STORED / "run-2", tmp_path / "table.csv", "--json")[1])["seen"]["rows"] > 350
+
+
+def test_a_run_folder_is_certified_on_the_labels_that_were_entered_and_can_be_distilled_again(tmp_path):
+    run = shutil.copytree(STORED / "run-2-staged", tmp_path / "run")
+    certificate = sr.certify(run, max_error=0.1)["certificate"]
+
+    assert (certificate["certified"], certificate["against"], certificate["rows"]) == (True, "labels", 120)
+    assert Manifest.load(run / "model").conversation.replies["food"] == '{"topic": "food"}'
+    assert (len(Rerun.load(run).table), Rerun.load(run).settings["student"]) == (700, "encoder")
+
+
+def test_a_log_of_calls_is_read_whole():
+    rows = read_rows(STORED / "calls-1.csv", DistillSettings())
+
+    assert len(rows) == 60
+    assert [rows.labels.values[label] for label in rows.votes.argmax(1)] == list(map(tiny.topic_of, rows.texts))
 
 
 def test_replies_that_were_paid_for_are_found_under_the_same_keys(empty_cache):
