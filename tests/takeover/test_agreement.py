@@ -29,8 +29,9 @@ def metrics_of(run):
 
 def test_a_log_is_distilled_as_it_is_into_a_certificate_over_all_rows(logged_run):
     manifest = Manifest.load(logged_run / "model")
-    certificate = manifest.policies["auto"].certificate
+    certificate = manifest.policies["full"].certificate
 
+    assert manifest.default_policy == "full"
     assert sorted(manifest.labels.values) == sorted(tiny.TOPICS)
     assert (manifest.conversation.before, manifest.conversation.after) == ("Text: ", "\nTopic?")
     assert manifest.conversation.replies["food"] == '{"topic": "food"}'

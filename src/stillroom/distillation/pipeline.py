@@ -60,7 +60,7 @@ def run(
     trained = learner.learn(supervision, teaching.heaviest_prompt, folder.work)
 
     with folder.new_model() as draft:
-        model, tuning = tune(learner, supervision, settings.int8, draft, folder.work)
+        model, tuning = tune(learner, supervision, goal, settings.int8, draft, folder.work)
         audited = certify(model, tuning, audit, audit_opinions, ledger, goal)
 
         steps = Steps(learner, reason, teaching, supervision, trained, model, tuning, audit, audit_opinions, audited)

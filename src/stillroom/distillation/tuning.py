@@ -26,6 +26,7 @@ from stillroom.students.exits.policy import choose_exits
 from stillroom.students.exits.stages import further_rows, write_encoder_stages
 from stillroom.students.export.network import save_graph
 from stillroom.students.learners.base import Learner
+from stillroom.trust.goal import Goal
 
 WARM_UP_ROWS = 8
 STAGE_OVERHEAD = 0.01  # What any stage costs beside its blocks, as a share of the whole encoder.
@@ -50,6 +51,7 @@ class StagedModel:
     pad_id: int
     stages: tuple[Stage, ...]
     routes: dict[str, Route]
+    default_route: str
     float_graph: Path | None
     """If the stages have 8-bit weights, this is the whole model as it was before, with no calibration."""
 
@@ -60,10 +62,6 @@ class StagedModel:
     @property
     def whole_route(self) -> str:
         return self.stages[-1].name
-
-    @property
-    def default_route(self) -> str:
-        return AUTO if self.stages[0].static else self.whole_route
 
     def run(self, texts: Sequence[str]) -> dict[str, Pass]:
         """Give each route's pass over `texts`. Each stage runs once, on all of them."""
@@ -119,7 +117,7 @@ class Tuning:
 
 
 def tune(
-    learner: Learner, supervision: Supervision, int8: bool, folder: Path, work: Path
+    learner: Learner, supervision: Supervision, goal: Goal, int8: bool, folder: Path, work: Path
 ) -> tuple[StagedModel, Tuning]:
     """Write each stage of the trained student to `folder`. Files that do not ship go to `work`."""
     calibrator = Calibrator(learner, supervision, int8)
@@ -147,6 +145,9 @@ def tune(
     stages = tuple(calibrated)
     outputs = {stage.name: each.held_out for stage, each in calibrated.items()}
     routes = _encoder_routes(learner.task, stages, outputs) if stages[0].static else _separate_routes(learner, outputs)
+
+    # A cascade sets more rows aside than the whole model. Under a goal of agreement, each of those costs an LLM's call.
+    default_route = AUTO if stages[0].static and not goal.is_agreement else stages[-1].name
     model = StagedModel(
         task=learner.task,
         folder=folder,
@@ -154,6 +155,7 @@ def tune(
         pad_id=learner.student.pad_id,
         stages=stages,
         routes=routes,
+        default_route=default_route,
         float_graph=float_graph,
     )
     tuning = Tuning(

@@ -12,7 +12,9 @@ from stillroom.trust.rule import Rule
 GRAPH = "model.onnx"
 FULL = "full"
 AUTO = "auto"
-MAIN_WEIGHTS = {AUTO: 0.7, FULL: 0.2}
+MAIN_POLICIES = (AUTO, FULL)
+DEFAULT_WEIGHT = 0.7
+SECOND_WEIGHT = 0.2
 
 Outputs = dict[str, np.ndarray]
 
@@ -86,8 +88,9 @@ class Policy:
 
 
 def risk_weights(policies: Collection[str], default: str) -> dict[str, float]:
-    """Give each policy's share of a look's risk. Where a cascade is the default, most users never run another."""
-    if default != AUTO or FULL not in policies:
+    """Give each policy's share of a look's risk. Most users of an encoder never run another than the default."""
+    if not all(name in policies for name in MAIN_POLICIES):
         return dict.fromkeys(policies, 1 / len(policies))
-    rest = (1 - sum(MAIN_WEIGHTS.values())) / max(len(policies) - len(MAIN_WEIGHTS), 1)
-    return {name: MAIN_WEIGHTS.get(name, rest) for name in policies}
+    main = dict.fromkeys(MAIN_POLICIES, SECOND_WEIGHT) | {default: DEFAULT_WEIGHT}
+    rest = (1 - sum(main.values())) / max(len(policies) - len(main), 1)
+    return {name: main.get(name, rest) for name in policies}

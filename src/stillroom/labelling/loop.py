@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from stillroom.data.task import Task
-from stillroom.inference.policy import AUTO, FULL, MAIN_WEIGHTS, risk_weights
+from stillroom.inference.policy import MAIN_POLICIES, risk_weights
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.rows import UNASKED, UNTOLD, KeptRows, ScoredRows
 from stillroom.trust.certificate import Against
@@ -195,7 +195,7 @@ class Loop:
     def _served(self) -> list[str]:
         """The policies for whose sake rows are asked about. Beside a cascade, the fixed budgets are seldom used."""
         names = list(self._tuning)
-        return list(MAIN_WEIGHTS) if self.default_policy == AUTO and FULL in names else names
+        return list(MAIN_POLICIES) if all(name in names for name in MAIN_POLICIES) else names
 
     @cached_property
     def _tuning(self) -> dict[str, Evidence]:
