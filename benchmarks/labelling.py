@@ -6,7 +6,8 @@
 The model's predictions on TABLE (columns text,label) are the population, so the truth of any certificate is known. The
 model must not have trained on them. Each run draws a pool and tuning rows from them, and goes through the page's own
 steps: it asks for the labels that the loop wants, makes a look, and goes on after a failure, for up to four looks.
-The rows answered are the default policy's. A run is false if any policy's certificate is, at any look.
+The rows answered are those of the policy that is the default after the look. A run is false if any policy's
+certificate is, at any look.
 
 With --just-over the population is made up so that every certificate is false, and is as likely as a false one can be.
 """
@@ -22,6 +23,7 @@ from stillroom.core.tokens import tokenize
 from stillroom.data.task import Task
 from stillroom.inference.classifier import Engine
 from stillroom.inference.folder import locate
+from stillroom.inference.policy import default_after
 from stillroom.inference.stages import Stages, along
 from stillroom.labelling.loop import FIRST_LABELS, Loop
 from stillroom.labelling.rows import UNASKED, KeptRows, ScoredRows
@@ -101,7 +103,7 @@ def goals(population):
 
 
 def one_loop(population, goal, random, tuning_labels=False):
-    """Give the rules that passed at each look. The first look has exactly 300 labels."""
+    """Give the rules that passed at each look, and the default policy after it. The first has exactly 300 labels."""
     pool = population.draw(POOL_ROWS, random)
     tuning = population.draw(TUNING_ROWS, random)
     truth = np.full(POOL_ROWS, UNASKED)
@@ -123,21 +125,29 @@ def one_loop(population, goal, random, tuning_labels=False):
         truth[asked] = pool.truth[asked]
         tested = loop.look(loop.sample(truth), ledger)
         ledger = tested.ledger
-        looks.append({name: rule for name, rule in tested.rules.items() if tested.certificates[name].certified})
-        count = 0 if population.default in looks[-1] else loop.need(truth, truth, ledger).next_look
+        passed = {name: rule for name, rule in tested.rules.items() if tested.certificates[name].certified}
+        default = default_after(population.default, tested.certificates)
+        looks.append((passed, default))
+        count = 0 if default in passed else loop.need(truth, truth, ledger).next_look
     return looks
 
 
 def simulate(population, goal, runs, tuning_labels=False):
-    default = population.default
     outcomes = []
     for number in range(runs):
         looks = one_loop(population, goal, np.random.default_rng([0, number]), tuning_labels)
-        judged = [{name: population.judge(name, rule, goal) for name, rule in passed.items()} for passed in looks]
-        first, last = (each.get(default, (0, False))[0] for each in (judged[0], judged[-1]))
+        judged = [{name: population.judge(name, rule, goal) for name, rule in passed.items()} for passed, _ in looks]
+        first, last = (judged[place].get(looks[place][1], (0, False))[0] for place in (0, -1))
         false = any(broken for each in judged for _, broken in each.values())
-        outcomes.append((default in looks[0], first, default in looks[-1], last, false))
-    names = ("certified at once", "answered at once", "certified in the end", "answered in the end", "false")
+        outcomes.append((first > 0, first, last > 0, last, looks[-1][1] != population.default, false))
+    names = (
+        "certified at once",
+        "answered at once",
+        "certified in the end",
+        "answered in the end",
+        "switched",
+        "false",
+    )
     return dict(zip(names, np.mean(outcomes, axis=0), strict=True))
 
 

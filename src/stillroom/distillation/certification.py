@@ -1,6 +1,6 @@
 """The one step that tests the frozen model on the audit rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from stillroom.data.opinions import Opinions
 from stillroom.data.split import Audit, eligible
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning
-from stillroom.inference.policy import Outputs, Policy, risk_weights
+from stillroom.inference.policy import Outputs, Policy, default_after, risk_weights
+from stillroom.inference.verdict import why_not_auto
 from stillroom.labelling.rows import UNASKED, ScoredRows
 from stillroom.trust import certification
 from stillroom.trust.certification import Candidate, Sampling
@@ -80,6 +81,14 @@ def certify(
         passes=passes,
         rows=rows,
     )
+
+
+def with_best_default(model: StagedModel, audited: Audited) -> StagedModel:
+    certificates = {name: policy.certificate for name, policy in audited.policies.items()}
+    default = default_after(model.default_route, certificates)
+    if default != model.default_route:
+        notice(why_not_auto(certificates[model.default_route]))
+    return replace(model, default_route=default)
 
 
 def scored_tuning_rows(tuning: Tuning) -> ScoredRows:

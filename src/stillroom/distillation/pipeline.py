@@ -12,7 +12,7 @@ from stillroom.core.settings import build
 from stillroom.core.tables.columns import joined_texts
 from stillroom.core.tables.reading import Source
 from stillroom.data.supervision import Supervision
-from stillroom.distillation.certification import certify
+from stillroom.distillation.certification import certify, with_best_default
 from stillroom.distillation.choice import conversation_of, split_and_choose
 from stillroom.distillation.keeping import rows_to_keep
 from stillroom.distillation.report import Report, Steps, build_report
@@ -62,6 +62,7 @@ def run(
     with folder.new_model() as draft:
         model, tuning = tune(learner, supervision, goal, settings.int8, draft, folder.work)
         audited = certify(model, tuning, audit, audit_opinions, ledger, goal)
+        model = with_best_default(model, audited)
 
         steps = Steps(learner, reason, teaching, supervision, trained, model, tuning, audit, audit_opinions, audited)
         report = build_report(steps, given.rows)

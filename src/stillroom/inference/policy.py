@@ -1,6 +1,6 @@
 """Stages, and the policy that takes a row through them to an answer or sets it aside."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ AUTO = "auto"
 MAIN_POLICIES = (AUTO, FULL)
 DEFAULT_WEIGHT = 0.7
 SECOND_WEIGHT = 0.2
+MOST_COVERAGE_LOST = 0.1
 
 Outputs = dict[str, np.ndarray]
 
@@ -94,3 +95,14 @@ def risk_weights(policies: Collection[str], default: str) -> dict[str, float]:
     main = dict.fromkeys(MAIN_POLICIES, SECOND_WEIGHT) | {default: DEFAULT_WEIGHT}
     rest = (1 - sum(main.values())) / max(len(policies) - len(main), 1)
     return {name: main.get(name, rest) for name in policies}
+
+
+def default_after(default: str, certificates: Mapping[str, Certificate]) -> str:
+    """A cascade gives way to the whole model if only that is certified, or if that answers far more rows.
+
+    A look's certificates hold together, so the default may be chosen once they are known.
+    """
+    if default != AUTO or FULL not in certificates or not certificates[FULL].certified:
+        return default
+    cascade, whole = certificates[AUTO], certificates[FULL]
+    return AUTO if cascade.certified and cascade.coverage >= whole.coverage - MOST_COVERAGE_LOST else FULL

@@ -17,8 +17,8 @@ KEY_VARIABLE = "STILLROOM_API_KEY"
 class ModelSettings(Checked):
     budget: str | None = None
     """How much of the model to run: auto does less work on easy rows, and full all the work on every row. A number
-    counts an encoder's blocks, from 0 for its static stage, or an elastic model's channels. If unset, auto for an
-    encoder, and full for an elastic model or one that was distilled for --min-agreement."""
+    counts an encoder's blocks, from 0 for its static stage, or an elastic model's channels. If unset, the model's
+    own default, which is usually auto for an encoder, and full for an elastic model."""
 
 
 @dataclass(frozen=True, kw_only=True)

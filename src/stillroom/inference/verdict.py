@@ -100,3 +100,9 @@ def naming(opening: str, phrases: Sequence[str], most: int = 3) -> list[str]:
     """One sentence that lists the first few `phrases`, or none if there are none."""
     more = f", and {len(phrases) - most} more" if len(phrases) > most else ""
     return [f"{opening} {', '.join(phrases[:most])}{more}."] if phrases else []
+
+
+def why_not_auto(cascade: Certificate) -> str:
+    """Say why the whole model has become the default."""
+    fault = f"is certified for only {cascade.coverage:.0%} of the rows" if cascade.certified else "is uncertified"
+    return f"It now runs at --budget full by default. --budget auto is faster, but {fault}."

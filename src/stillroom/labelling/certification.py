@@ -17,8 +17,8 @@ from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.inference.assessment import Figures
 from stillroom.inference.folder import Manifest
-from stillroom.inference.policy import Policy
-from stillroom.inference.verdict import promise
+from stillroom.inference.policy import AUTO, Policy, default_after
+from stillroom.inference.verdict import promise, why_not_auto
 from stillroom.labelling.advice import advise, command, takeover_advice
 from stillroom.labelling.answers import Answer
 from stillroom.labelling.logged import LoggedTable, find_logged
@@ -80,10 +80,15 @@ def certify_run(path: Path, claims: ClaimSettings, table: Source | None = None) 
         before = _reopened(run, claims)
         tested = before.loop.look(labels.sample, before.manifest.ledger)
         policies = _policies(before, labels.sample, tested)
-        outcome = _outcome(before, policies, labels, tested)
+        default = default_after(before.manifest.default_policy, tested.certificates)
+        outcome = _outcome(before, policies[default], labels, tested)
+        manifest = replace(before.manifest, ledger=tested.ledger)
+        if outcome == "adopted":
+            if default != manifest.default_policy:
+                labels.caveats.append(why_not_auto(tested.certificates[AUTO]))
+            manifest = replace(manifest, policies=policies, default_policy=default)
         if outcome != "too few":
-            shipped = policies if outcome == "adopted" else before.manifest.policies
-            replace(before.manifest, policies=shipped, ledger=tested.ledger).save(run.path / MODEL)
+            manifest.save(run.path / MODEL)
         if outcome != "too few" and labels.from_pool:
             run.store.mark_used(labels.sample.rows.keys, run.digest)
 
@@ -198,13 +203,12 @@ def _policies(run: Run, sample: Sample, tested: Certification) -> dict[str, Poli
     return policies
 
 
-def _outcome(run: Run, policies: dict[str, Policy], labels: _Labels, tested: Certification) -> Outcome:
+def _outcome(run: Run, new: Policy, labels: _Labels, tested: Certification) -> Outcome:
     """The ledger covers an earlier certificate, whatever later looks find.
 
     So it is kept after a failure, and beside a stricter rule for the same claims and rows, unless the labels refute it.
     """
     old = run.policy
-    new = policies[run.manifest.default_policy]
     earned = _earned(old.certificate)
     if earned and old.certificate.against == run.loop.against and _refuted(run, labels.sample):
         return "adopted"
@@ -212,7 +216,11 @@ def _outcome(run: Run, policies: dict[str, Policy], labels: _Labels, tested: Cer
         return "too few"
 
     same = labels.from_pool and new.certificate.goal == old.certificate.goal
-    no_better = not new.certificate.certified or (same and old.rule.min_confidence < new.rule.min_confidence)
+    if new.route == old.route:
+        is_stricter = old.rule.min_confidence < new.rule.min_confidence
+    else:
+        is_stricter = new.certificate.coverage < old.certificate.coverage
+    no_better = not new.certificate.certified or (same and is_stricter)
     return "kept" if earned and no_better else "adopted"
 
 
