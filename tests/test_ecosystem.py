@@ -68,7 +68,11 @@ def test_a_hub_id_goes_through_huggingface_hub_and_fetches_only_what_is_needed(t
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
 
     assert sr.Classifier.from_pretrained("team/topics").predict("soup and rice")["prediction"][0] == "food"
-    assert {file.name for file in tmp_path.rglob("*.*")} == {"stillroom.json", "model.onnx", "tokenizer.json"}
+    assert {file.name for file in tmp_path.rglob("*.*")} == {
+        "stillroom.json",
+        "tokenizer.json",
+        *(graph.name for graph in (toy_run / "model").glob("*.onnx")),
+    }
     assert sr.ElasticSSM.from_pretrained("team/elastic").config.channels == 4
 
 
@@ -104,6 +108,6 @@ def test_the_docs_run_the_graph_with_no_stillroom(toy_run, tmp_path):
 
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).splitlines()[-3:]
     labels, confidences, abstained = pl.read_ndjson(b"\n".join(printed))
-    expected = sr.Classifier.from_pretrained(toy_run).predict(texts)
+    expected = sr.Classifier.from_pretrained(toy_run, budget="full").predict(texts)
     assert (labels.to_list(), abstained.to_list()) == (expected["prediction"].to_list(), expected["abstain"].to_list())
     np.testing.assert_allclose(confidences, expected["confidence"], atol=1e-4)

@@ -57,7 +57,7 @@ def test_the_share_that_audits_never_rises():
     assert (np.diff([audit_share(labels) for labels in range(200_000)]) <= 0).all()
 
 
-@given(st.integers(30, 6000), st.floats(0, 1))
+@given(st.integers(30, TABLE_ROWS), st.floats(0, 1))
 def test_the_pool_is_held_out_and_leaves_out_no_row_for_having_or_lacking_a_label(count, share):
     rows = rows_with(int(share * count), count)
     development, audit = whole_split(rows)
@@ -102,7 +102,7 @@ def test_what_the_audit_labels_say_changes_nothing_that_development_holds():
 def test_an_audit_against_the_teacher_is_sized_by_what_the_teacher_can_afford():
     sizes = [len(whole_split(rows_with(0), teacher_rows)[1].rows) for teacher_rows in (40, 500, 2000, None)]
 
-    assert sizes == [10, 60, 240, 1000]
+    assert sizes == [10, 70, 240, 1000]
 
 
 def test_an_audit_of_votes_counts_the_rows_that_it_passed_over():

@@ -46,7 +46,7 @@ def plan(toy_settings, tmp_path):
 
 
 def test_every_value_of_the_flag_has_its_teacher():
-    assert {"auto", *TEACHERS} == set(DistillSettings.__annotations__["teacher"].__args__)
+    assert {"auto", *TEACHERS} - {"logged", "live"} == set(DistillSettings.__annotations__["teacher"].__args__)
 
 
 def test_a_large_table_costs_no_more_than_the_budget(plan, monkeypatch):

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -147,8 +148,9 @@ def test_a_missing_budget_lists_those_on_offer(command, run, table, budget):
     assert "2, 3, 4" in said
 
 
-def test_a_budget_needs_an_elastic_model(command, toy_run, table, tmp_path):
-    for arguments in (("predict", toy_run, table), ("export", toy_run, "--out", tmp_path / "small")):
+def test_a_budget_needs_a_model_that_has_some(command, table, tmp_path):
+    model = Path(__file__).parents[1] / "promises/stored/classifier-1"
+    for arguments in (("predict", model, table), ("export", model, "--out", tmp_path / "small")):
         status, _, said = command(*arguments, "--budget", 2)
         assert status == 2
         assert "--student elastic" in said

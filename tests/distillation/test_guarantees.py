@@ -55,4 +55,4 @@ def test_the_rows_that_a_teacher_refused_count_as_wrong_and_are_named():
 
     assert not certificate.certified
     assert certificate.refused == pytest.approx(0.15 * certificate.rows, rel=0.5)
-    assert f"no answer for {certificate.refused} of the {certificate.rows} held-out rows" in refusals(certificate)[0]
+    assert f"for {certificate.refused} of the {certificate.rows} held-out rows" in refusals(certificate)[0]

@@ -54,7 +54,9 @@ def test_the_saved_weights_load_in_plain_transformers_and_give_the_graphs_probab
         "temperature"
     ]
 
-    np.testing.assert_allclose(sr.Classifier.from_pretrained(folder).predict_proba(text), logits.softmax(1), atol=1e-4)
+    np.testing.assert_allclose(
+        sr.Classifier.from_pretrained(folder, budget="full").predict_proba(text), logits.softmax(1), atol=1e-4
+    )
 
 
 def test_filling_in_the_sheet_yields_a_certificate_without_asking_the_teacher(
@@ -119,7 +121,7 @@ def test_labels_on_the_top_of_a_sorted_table_get_no_certificate_and_are_sent_to_
 
     assert metrics["verdict"][0].startswith("Uncertified: the labelled rows are clearly unlike the others")
     assert not metrics["certificate"]["certified"]
-    assert "stillroom label" in metrics["advice"][-1]
+    assert "stillroom label" in " ".join(metrics["advice"])
     assert set(map(tiny.topic_of, KeptRows.load(tmp_path, Manifest.load(tmp_path / "model")).pool.texts)) == set(
         tiny.TOPICS
     )

@@ -28,7 +28,7 @@ def test_each_round_of_labels_is_a_later_look_and_a_repeated_round_is_not(encode
         looks.append(json.loads((tmp_path / "metrics.json").read_text())["look"])
 
     assert [look["number"] for look in looks] == [1, 1, 2]
-    assert [look["tested_at"] for look in looks] == pytest.approx([0.94, 0.94, 0.98])
+    assert [look["tested_at"] for look in looks] == pytest.approx([1 - 0.7 * risk for risk in (0.06, 0.06, 0.02)])
     assert [look.risk for look in Manifest.load(tmp_path / "model").ledger.looks] == pytest.approx([0.06, 0.02])
     assert "look 2" in (tmp_path / "report.html").read_text()
 

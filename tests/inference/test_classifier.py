@@ -90,7 +90,8 @@ def test_things_that_are_not_texts_are_refused(model):
         model.predict(["soup", 7])
 
 
-def test_the_graph_alone_gives_the_same_numbers(model, toy_run):
+def test_the_graph_alone_gives_the_same_numbers(toy_run):
+    model = sr.Classifier.from_pretrained(toy_run, budget="full")
     encoding = Tokenizer.from_file(str(toy_run / "model/tokenizer.json")).encode(TEXTS[0])
     inputs = {"input_ids": [encoding.ids], "attention_mask": [encoding.attention_mask]}
     names = ["probabilities", "aleatoric", "epistemic", "novelty"]

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from labellers import answer, copied, fill, session_of, wrong_topic
 import stillroom as sr
 from stillroom.data.record import RoleRecord
 from stillroom.inference.folder import Manifest
+from stillroom.inference.policy import default_after
+from stillroom.labelling.rows import KeptRows
 
 TABLE = tiny.table(tiny.TOY_ROWS)
 FRESH = tiny.table(400, seed=7)
@@ -29,7 +32,10 @@ def looks(run):
 
 
 def stored(run):
-    return json.loads((run / "model/stillroom.json").read_text())
+    """Give the manifest, with the default policy's certificate in place of the whole graph's."""
+    manifest = Manifest.load(run / "model")
+    certificate = json.loads(json.dumps(manifest.policies[manifest.default_policy].certificate.summary()))
+    return json.loads((run / "model/stillroom.json").read_text()) | {"certificate": certificate}
 
 
 def test_a_filled_sheet_certifies_the_frozen_model_and_renews_what_describes_it(run, command):
@@ -264,3 +270,36 @@ def test_it_runs_without_torch(run):
     program = "import sys, stillroom; stillroom.certify(*sys.argv[1:]); stillroom.label; print('torch' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", program, run, table], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize(
+    ("cascade", "whole", "default"),
+    [
+        ((True, 70), (True, 79), "auto"),
+        ((True, 70), (True, 81), "full"),
+        ((False, 90), (True, 30), "full"),
+        ((False, 10), (False, 90), "auto"),
+    ],
+)
+def test_the_whole_model_becomes_the_default_only_if_it_is_certified_for_far_more_rows(run, cascade, whole, default):
+    certificate = Manifest.load(run / "model").policies["auto"].certificate
+    certificates = {
+        name: replace(certificate, certified=certified, rows=100, answered=answered)
+        for name, (certified, answered) in {"auto": cascade, "full": whole}.items()
+    }
+
+    assert default_after("auto", certificates) == default
+    assert default_after("full", certificates) == "full"
+
+
+def test_where_only_the_whole_model_passes_it_ships_and_the_verdict_says_so(run):
+    manifest = Manifest.load(run / "model")
+    kept = KeptRows.load(run, manifest)
+    outputs = kept.pool.outputs["auto"]
+    outputs["probabilities"] = np.roll(outputs["probabilities"], 1, axis=1)
+    kept.save(run, manifest)
+    result = sr.certify(run, fill(run / "to_label.xlsx"), max_error=0.1)
+
+    assert (result["certified"], stored(run)["default_policy"]) == (True, "full")
+    assert "--budget auto is faster, but is uncertified" in result["verdict"][-1]
+    assert "--budget full" in (run / "report.html").read_text()

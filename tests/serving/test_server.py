@@ -63,7 +63,7 @@ def test_results_are_predicts_columns(client, toy_run, probabilities):
     results = client.post(ROUTE, json={"texts": TEXTS, "probabilities": probabilities}).json()["results"]
 
     assert_as_predicted(results, sr.Classifier.from_pretrained(toy_run).predict(TEXTS, probabilities=probabilities))
-    assert list(results[0])[:8] == list(Answer.model_fields)
+    assert list(results[0])[:8] == list(Answer.model_fields)[:8]
     assert client.post(ROUTE, json={"texts": []}).json() == {"results": []}
 
 
@@ -227,7 +227,7 @@ def test_a_mistake_in_starting_gets_one_message(command, toy_run):
             (["--port", 70_000], "below 65536"),
             (["--api-key", " "], "key is empty"),
             (["--api-key", "a", "--no-auth"], "contradicts"),
-            (["--budget", 4], "not elastic"),
+            (["--budget", 4], "no budget 4"),
         ]:
             status, _, message = command("serve", toy_run, *flags)
             assert (status, cause in message) == (2, True), message

@@ -133,8 +133,9 @@ class Loop:
         """Give about how many rows a sample needs at the next look, going by the tuning rows and by `tested`."""
         name = self.default_policy
         evidence = self._tuning[name] + tested.rows.evidence(self.task, name, self.goal)
-        if not tested.labels:  # A mere presumption must not turn a user away.
-            evidence = replace(evidence, unseen_error=0.0)
+        # A mere presumption must not turn a user away, so it is no higher than the error that the labels have shown.
+        shown = np.nansum(evidence.loss) / max(np.isfinite(evidence.loss).sum(), 1) if tested.labels else 0.0
+        evidence = replace(evidence, unseen_error=min(evidence.unseen_error, float(shown)))
         floor = tested.floors[name] if tested.labels else 0.0
         return Plan.of(evidence, self.goal.requirements, floor).rows_needed(self._next_risk(ledger), len(tested.rows))
 
