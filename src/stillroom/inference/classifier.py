@@ -86,10 +86,11 @@ class Engine:
         unsure = (confidence.astype(float) < rule.min_confidence) & ~Rule(0.0).unfamiliar(scores.novelty)
         reasons = np.where(empty, "empty", np.where(unsure, "unsure", "unfamiliar"))
 
-        ranked = self.task.ranked(scores.probabilities)
         sizes = candidate_mask(scores.probabilities, self.policy.candidate_threshold).sum(1)
         widest = int(sizes.max(initial=1))
-        names = pl.Series("candidates", labels).gather(ranked[:, :widest].ravel()).reshape((len(sizes), widest))
+        ranked = np.repeat(self.task.decide(scores.probabilities)[:, None], widest, axis=1)
+        ranked[sizes > 1] = self.task.ranked(scores.probabilities[sizes > 1])[:, :widest]  # Most rows need no sorting.
+        names = pl.Series("candidates", labels).gather(ranked.ravel()).reshape((len(sizes), widest))
         kept = pl.lit(names.arr.to_list()).list.head(pl.lit(pl.Series(sizes)))
         candidates = pl.select(pl.when(pl.Series(sizes > 0)).then(kept)).to_series()
 

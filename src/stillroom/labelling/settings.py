@@ -18,10 +18,10 @@ class ClaimSettings(Checked):
     distill takes 0.05, or --min-agreement 0.95 for logged answers with no true labels; label and
     certify take the claims of the model's certificate."""
     min_recall: tuple[str, ...] = ()
-    """LABEL=SHARE: of the rows that truly have the label, at least this share gets it or is set aside. Repeat it for
+    """LABEL=SHARE. Of the rows that truly have the label, at least this share gets it or is set aside. Repeat it for
     several labels."""
     min_precision: tuple[str, ...] = ()
-    """LABEL=SHARE: of the rows that are answered with the label, at least this share truly has it. Repeat it for
+    """LABEL=SHARE. Of the rows that are answered with the label, at least this share truly has it. Repeat it for
     several labels."""
     confidence: float | None = within(0.5, 1, default=None)
     """How sure the certificate must be that all its claims hold. If unset, 0.9, or that of the model's certificate."""

@@ -62,8 +62,11 @@ def _digamma_of_next(g: Builder, x: str) -> str:
 
 def _distance(g: Builder, view: str, distance: Distance) -> str:
     points = g.MatMul(g.Sub(g.unit(view), distance.centre), distance.whitening)
-    apart = g.Sub(g.Unsqueeze(points, [1]), distance.means)  # Expanding the square would cancel badly in float32.
-    nearest = g.ReduceMin(g.ReduceSumSquare(apart, [2], keepdims=0), [1], keepdims=0)
+
+    # The expanded square finds the nearest mean quickly, but would cancel too badly in float32 to give its distance.
+    closeness = g.Sub(g.MatMul(points, distance.means.T), np.square(distance.means).sum(1) / 2)
+    apart = g.Sub(points, g.Gather(distance.means, g.ArgMax(closeness, axis=1, keepdims=0)))
+    nearest = g.ReduceSumSquare(apart, [1], keepdims=0)
     return g.Div(g.Sub(g.Log(g.Max(nearest, TINY)), distance.typical), distance.spread)
 
 
