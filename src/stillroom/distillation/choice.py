@@ -311,11 +311,9 @@ def _live_teacher(parts: Parts) -> Teacher:
 def conversation_of(labels: LabelSet, settings: DistillSettings) -> Conversation:
     """Give the call that the settings describe: the user's first template, or else the first built-in prompt."""
     templates = settings.prompts.templates
-    prompt = build_prompts(labels.names, [label.description for label in labels.labels], settings.question, templates)[
-        0
-    ]
-    if templates:  # The user's own prompt is sent as it is, without the labels' descriptions.
-        prompt = build_prompts(labels.names, [""] * len(labels), settings.question, templates)[0]
+    # The user's own prompt is sent as it is, without the labels' descriptions.
+    descriptions = ["" if templates else label.description for label in labels.labels]
+    prompt = build_prompts(labels.names, descriptions, settings.question, templates)[0]
     if len(prompt.parts) > 2 and (settings.min_agreement or settings.teacher_column):
         raise StillroomError("The prompt holds {text} more than once, so calls cannot be matched to it. Give it once.")
     conversation = Conversation.of_prompt(prompt, not templates, settings.teacher_model if settings.endpoint else None)

@@ -23,6 +23,7 @@ from stillroom.distillation.tuning import tune
 from stillroom.inference.classifier import Classifier
 from stillroom.labelling.rerun import Rerun
 from stillroom.llm.conversation import CREDENTIAL, Conversation
+from stillroom.llm.settings import PUBLIC_QUERY
 from stillroom.teachers.protocol import Teacher
 
 
@@ -90,8 +91,10 @@ def _conversation(given: Input, settings: DistillSettings) -> Conversation | Non
     if given.logged is None:
         return conversation_of(labels, settings) if settings.endpoint else None
     known = given.logged.conversation or (conversation_of(labels, settings) if settings.prompts.templates else None)
+    if known is None:
+        return None
     texts = joined_texts(given.logged.frame, given.options.text_column)
-    return known and replace(known, replies=given.logged.wording(texts, labels))
+    return replace(known, replies=given.logged.wording(texts, labels))
 
 
 def _rerun(given: Input, settings: DistillSettings) -> Rerun:
@@ -101,6 +104,6 @@ def _rerun(given: Input, settings: DistillSettings) -> Rerun:
     changed = {name: value for name, value in values.items() if value != defaults[name]}
     address = urlsplit(settings.endpoint or "")
     in_call = settings.remote.header or CREDENTIAL.search(settings.remote.body or "")
-    if in_call or address.password or set(parse_qs(address.query)) - {"api-version"}:
+    if in_call or address.password or set(parse_qs(address.query)) - {PUBLIC_QUERY}:
         changed = {}  # These may be keys, and no file may hold one.
     return Rerun(table=given.table, name=given.rows.source, settings=changed, directory=str(Path.cwd()))

@@ -126,7 +126,7 @@ class Classifier:
         """Open a model folder, a run folder or a Hugging Face Hub id.
 
         It runs at `budget`: "auto", "full", or a number of an encoder's blocks or an elastic model's channels. If that
-        is unset, an encoder runs at "auto", and an elastic model at its largest.
+        is unset, it runs at its own default: usually "auto" for an encoder, and the largest for an elastic model.
         """
         return cls(locate(model), budget=budget)
 

@@ -7,11 +7,12 @@ model, and belong to one set of labels, since an answer among other choices mean
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from stillroom.core.database import transaction
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.labels import LabelSet, label_key
 from stillroom.labelling.rows import FOLDER, UNTOLD, keys_of
@@ -112,18 +113,17 @@ class AnswerStore:
 
         with writing(self.path):
             self.path.parent.mkdir(exist_ok=True)
-        try:
-            with closing(sqlite3.connect(self.path, timeout=PATIENCE_SECONDS)) as database, database:
-                version = database.execute("PRAGMA user_version").fetchone()[0]
-                if version > FORMAT:
-                    raise StillroomError(f"{self.path} is in format {version}. Upgrade stillroom to open it.")
-                if version < FORMAT:
-                    database.execute(_SCHEMA)
-                    database.execute(f"PRAGMA user_version = {FORMAT}")
-                yield database
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                remedy = "Restore it from a copy, or move it away to start again."
-            else:
-                remedy = "The earlier answers are kept. Check the free space and the permissions there, and try again."
-            raise StillroomError(f"Cannot use {self.path}: {error}. {remedy}") from error
+        with transaction(
+            self.path,
+            PATIENCE_SECONDS,
+            name=str(self.path),
+            if_damaged="Restore it from a copy, or move it away to start again.",
+            otherwise="The earlier answers are kept. Check the free space and the permissions there, and try again.",
+        ) as database:
+            version = database.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT:
+                raise StillroomError(f"{self.path} is in format {version}. Upgrade stillroom to open it.")
+            if version < FORMAT:
+                database.execute(_SCHEMA)
+                database.execute(f"PRAGMA user_version = {FORMAT}")
+            yield database

@@ -71,7 +71,7 @@ def certify_run(path: Path, claims: ClaimSettings, table: Source | None = None) 
         )
         if logged and not claims.min_agreement:
             claims = replace(claims, min_agreement=_usual_agreement(run))
-        run = Run.open(path, claims)
+            run = Run.open(path, claims)
         labels = _table_labels(run, frame, logged, source_name(table), claims)
     else:
         labels = _held_out_answers(run) if run.loop.goal.is_agreement else _entered_labels(run)

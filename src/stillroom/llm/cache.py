@@ -6,13 +6,14 @@ It holds digests and numbers, never a text.
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
 
-from stillroom.core.errors import StillroomError, writing
+from stillroom.core.database import transaction
+from stillroom.core.errors import writing
 
 
 def cache_file() -> Path:
@@ -37,17 +38,15 @@ def remember(keys: Sequence[str], answers: np.ndarray, seconds: float, file: Pat
 def _connection(path: Path) -> Iterator[sqlite3.Connection]:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(path, timeout=60)) as database, database:
-            database.execute(
-                "CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, answer BLOB, seconds REAL) WITHOUT ROWID"
-            )
-            yield database
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            remedy = "Delete the file to start a new cache"
-        else:
-            remedy = "The answers so far are kept. Check the free space and the permissions there"
-        raise StillroomError(
-            f"Cannot use the answer cache {path}: {error}. {remedy}, or set STILLROOM_CACHE to another folder."
-        ) from error
+    elsewhere = "or set STILLROOM_CACHE to another folder."
+    with transaction(
+        path,
+        timeout=60,
+        name=f"the answer cache {path}",
+        if_damaged=f"Delete the file to start a new cache, {elsewhere}",
+        otherwise=f"The answers so far are kept. Check the free space and the permissions there, {elsewhere}",
+    ) as database:
+        database.execute(
+            "CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, answer BLOB, seconds REAL) WITHOUT ROWID"
+        )
+        yield database

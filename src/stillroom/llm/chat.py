@@ -17,13 +17,12 @@ from stillroom.core.progress import duration, notice, warn
 from stillroom.llm.completions import Refused, parsed
 from stillroom.llm.pacing import Pace
 from stillroom.llm.replies import Reply
-from stillroom.llm.settings import RemoteSettings
+from stillroom.llm.settings import PUBLIC_QUERY, RemoteSettings
 
 with installed():
     import openai
 
 KEY = "OPENAI_API_KEY"
-PUBLIC_QUERY = "api-version"  # Any other part of an address's query may be a key.
 ATTEMPTS = 12
 ATTEMPTS_AT_FIRST_CONTACT = 3
 CONNECT_SECONDS = 10.0

@@ -7,6 +7,8 @@ from typing import Any
 from stillroom.core.errors import StillroomError
 from stillroom.core.settings import Checked, above, within
 
+PUBLIC_QUERY = "api-version"  # Any other part of an address's query may be a key.
+
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteSettings(Checked):

@@ -65,9 +65,6 @@ class Upstream:
         response.headers[WHO_ANSWERED] = "fallback"
         return response
 
-    async def close(self) -> None:
-        await self._client.aclose()
-
 
 def refusal(status: int, message: str) -> Response:
     """Give an error in the form that an LLM's client reads."""
