@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from stillroom.core.metrics import figures
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.choice import split_and_choose
 from stillroom.distillation.pipeline import run
 from stillroom.distillation.plan import plan_run
@@ -125,9 +125,13 @@ def measure(case, data, out):
     truth = np.array([labels.index(name) for name in names])
     if "control" in case.also:
         logits = report.regression.logits(learner.embed(list(texts)))
-        result["control"] = figures(Task.scored(Task.probabilities(logits, metrics["control"]["temperature"]), truth))
+        result["control"] = figures(
+            OneLabel.scored(OneLabel.probabilities(logits, metrics["control"]["temperature"]), truth)
+        )
     if "teacher" in case.also:
-        result["teacher"] = figures(Task.scored(teacher.ensemble.ask(list(texts), teacher.per_row)[0].mean(), truth))
+        result["teacher"] = figures(
+            OneLabel.scored(teacher.ensemble.ask(list(texts), teacher.per_row)[0].mean(), truth)
+        )
     return result
 
 

@@ -14,7 +14,7 @@ from mapie.classification import SplitConformalClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import stillroom as sr
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.trust.certification import Candidate, Sampling, certify
 from stillroom.trust.conformal import candidate_mask, candidate_threshold
 from stillroom.trust.evidence import Evidence
@@ -65,7 +65,7 @@ def agreement_with_mapie(probabilities, truth, size):
     held_out, new = (probabilities[:size], truth[:size]), probabilities[size:]
     mapie = SplitConformalClassifier(Given().fit(*held_out), 1 - MAX_ERROR, "lac")
     theirs = mapie.conformalize(*held_out).predict_set(new)[1][:, :, 0] | (new == new.max(1, keepdims=True))
-    return (candidate_mask(new, candidate_threshold(Task.likelihood(*held_out), MAX_ERROR)) == theirs).all(1).mean()
+    return (candidate_mask(new, candidate_threshold(OneLabel.likelihood(*held_out), MAX_ERROR)) == theirs).all(1).mean()
 
 
 def main():

@@ -20,7 +20,7 @@ from scipy.stats import spearmanr
 
 from stillroom.core.metrics import figures
 from stillroom.data.supervision import Supervision
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.settings import DistillSettings
 from stillroom.students.fitting import run_student
 from stillroom.students.losses import dirichlet_epistemic
@@ -42,7 +42,7 @@ def judged(learner, supervision, prompt, audit, opinions, truth, scratch):
         run_student(learner.student, learner.hardware, learner.tokens(texts)) for texts in (tuning.texts, audit.texts)
     )
     temperature = fit_temperature(tuned.logits.numpy(), tuning.targets.mean)
-    probabilities = Task.probabilities(outputs.logits.double().numpy(), temperature)
+    probabilities = OneLabel.probabilities(outputs.logits.double().numpy(), temperature)
     epistemic = dirichlet_epistemic(torch.tensor(probabilities), outputs.log_precision.double().exp()).numpy()
 
     taught = len(opinions)
@@ -54,14 +54,14 @@ def judged(learner, supervision, prompt, audit, opinions, truth, scratch):
 
 
 def scores(probabilities, truth):
-    found = figures(Task.scored(probabilities, truth))
+    found = figures(OneLabel.scored(probabilities, truth))
     return {name: found[name] for name in ("accuracy", "nll")}
 
 
 def compare(table, settings, scratch):
     development, audit, start, teacher = first_steps(table, settings, scratch)
     teaching, opinions = teacher.answer(development, audit.rows.without_labels())
-    truth = audit.rows.truth if audit.against == "labels" else Task.decide(opinions.mean())
+    truth = audit.rows.truth if audit.against == "labels" else OneLabel.decide(opinions.mean())
     print(f"  {len(truth)} held-out rows, {len(opinions)} with a teacher's answer")
     show("teacher", scores(opinions.mean(), truth[: len(opinions)]) | {"mean epistemic": opinions.epistemic().mean()})
 

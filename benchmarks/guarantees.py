@@ -18,7 +18,7 @@ import polars as pl
 from stillroom.data.opinions import Opinions
 from stillroom.data.split import split, split_for_agreement
 from stillroom.data.supervision import Answers, Supervision
-from stillroom.data.task import NO_LABEL, Task
+from stillroom.data.task import NO_LABEL, OneLabel
 from stillroom.distillation.certification import certify
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
@@ -81,7 +81,7 @@ class SimulatedModel:
     """It stands for a `StagedModel`. Each of its routes makes mistakes of its own."""
 
     def __init__(self, rows, random, routes=1):
-        self.task = Task(None)
+        self.task = OneLabel(None)
         self.routes = {str(number): Route((str(number),)) for number in range(routes)}
         self.default_route = self.whole_route = "0"
         self.place = {text: place for place, text in enumerate(rows["text"])}
@@ -129,7 +129,7 @@ def run(table, model, teacher, ledger=None, votes=()):
 
     roles = supervision.roles
     unseen = development[np.r_[roles.tuning, roles.reference]]
-    truth = np.r_[Task.decide(supervision.targets(roles.tuning).mean), np.full(len(roles.reference), NO_LABEL)]
+    truth = np.r_[OneLabel.decide(supervision.targets(roles.tuning).mean), np.full(len(roles.reference), NO_LABEL)]
     outputs = {name: each.outputs for name, each in model.run(unseen.texts).items()}
     trained = development[np.sort(roles.training)[:NOVELTY_ROWS]]
     memorised = model.run(trained.texts)[model.default_route].outputs
@@ -178,7 +178,7 @@ def four_rounds_by_results(world, random):
         audited = run(labelled(rows, count), model, LabelsTeacher(), ledger)
         policies += audited.policies.values()
         ledger = audited.ledger
-        error = Task.loss(audited.rows.outputs[model.default_route]["probabilities"], audited.truth).mean()
+        error = OneLabel.loss(audited.rows.outputs[model.default_route]["probabilities"], audited.truth).mean()
         count += 100 if error < 0.8 * MAX_ERROR else 300
     return policies
 

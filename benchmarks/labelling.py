@@ -20,7 +20,7 @@ import polars as pl
 
 from stillroom.core.labels import declared_labels
 from stillroom.core.tokens import tokenize
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel, Task
 from stillroom.inference.classifier import Engine
 from stillroom.inference.folder import locate
 from stillroom.inference.policy import default_after
@@ -53,7 +53,7 @@ class Population:
     @classmethod
     def of_policies(cls, labels, outputs, default, truth):
         cells = pl.DataFrame({"text": np.arange(len(truth)).astype(str)})
-        return cls(Task(declared_labels(labels)), ScoredRows(cells, truth, outputs), default)
+        return cls(OneLabel(declared_labels(labels)), ScoredRows(cells, truth, outputs), default)
 
     def draw(self, rows, random):
         return self.rows[random.integers(len(self.rows), size=rows)]

@@ -21,7 +21,7 @@ from names import QUESTIONS
 
 import stillroom as sr
 from stillroom.core.metrics import auroc
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.inference.classifier import Engine
 from stillroom.inference.stages import Stages
 from stillroom.students.exits import stages
@@ -79,7 +79,7 @@ def distil(train, settings, folder):
         added.append(seconds)
         supervision = calibrator.supervision
         rows = np.r_[supervision.roles.training, supervision.roles.tuning]
-        answers = np.array(supervision.rows.labels.values)[Task.decide(supervision.targets(rows).mean)]
+        answers = np.array(supervision.rows.labels.values)[OneLabel.decide(supervision.targets(rows).mean)]
         pl.DataFrame({"text": supervision.rows.texts_at(rows), "label": answers}).write_csv(folder / "taught.csv")
         return made
 

@@ -1,7 +1,10 @@
 """`distill` as a scikit-learn estimator."""
 
+import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields, make_dataclass
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,12 +16,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.label_sets import SEPARATORS, list_items, split
 from stillroom.core.labels import declared_labels, label_key
 from stillroom.core.progress import counted, warn
 from stillroom.core.tables.cells import joined
 from stillroom.core.tables.frames import as_polars, is_frame, is_missing, text_table
 from stillroom.core.tables.options import TableOptions
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.pipeline import distill
 from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.classifier import Classifier
@@ -28,7 +32,7 @@ LABELS = "y"
 LOADED = "_loaded"  # This attribute holds the opened model, for each budget that has been used.
 
 # scikit-learn reads the parameters from the signature of `__init__`. The dotted ones take a dict, and default to None.
-_INAPPLICABLE = {entry.name for entry in fields(TableOptions)} - {"text_column"} | {"votes"}
+_INAPPLICABLE = {entry.name for entry in fields(TableOptions)} - {"text_column"} | {"votes", "blank_labels"}
 _Settings: Any = make_dataclass(
     "_Settings",
     [
@@ -49,6 +53,8 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
     `budget` is that of `Classifier.from_pretrained`. It may be changed after fitting.
 
     `X` is a sequence of texts, or a table. In `y`, None, NaN, "" and -1 mean that a row has no label.
+    With `multi_label`, `y` is a matrix of 0 and 1, or has a list of labels for each row, or None where they are
+    unknown. `predict` then gives a matrix of 0 and 1 with the columns of `classes_`, as scikit-learn's metrics expect.
     """
 
     out: str | Path | None = None
@@ -57,9 +63,18 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
     def fit(self, X: Any, y: Any = None) -> "DistilledClassifier":
         table = _table(X)
         settings = {name: value for name, value in self.get_params().items() if value is not None}
-        labels = self._labels(y, len(table))
+        if self.multi_label:
+            lists, columns = _label_lists(y, len(table), self.labels)
+            labels = [*columns, *(one for each in lists for one in each or ())]
+            cells = [None if each is None else json.dumps(list(map(str, each))) for each in lists]
+            settings |= {"blank_labels": "unknown"} | (
+                {"labels": list(map(str, columns))} if columns and self.labels is None else {}
+            )
+        else:
+            labels = self._labels(y, len(table))
+            cells = [None if one is None else str(one) for one in labels]
         column = LABELS + "_" * max(map(len, table.columns), default=0) if LABELS in table else LABELS
-        table = table.with_columns(pl.Series(column, [None if one is None else str(one) for one in labels], pl.String))
+        table = table.with_columns(pl.Series(column, cells, pl.String))
         if table.width == 2:
             settings["text_column"] = self.text_column or table.columns[0]
 
@@ -77,11 +92,12 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
         if known := [one for one in labels if one is not None]:
             with suppress(ValueError):  # A class that only `labels` names takes the type of the others, if it can.
                 classes = classes.astype(np.array(known).dtype.type)
-        self._order = classes.argsort()
+        # The columns of a matrix keep their order, so that predictions can be compared with it.
+        self._order = np.arange(len(classes)) if self.multi_label and columns else classes.argsort()
         self.classes_ = classes[self._order]
         keys = [label_key(str(one)) for one in labels]
         counts = np.array([1 + keys.count(label_key(label)) for label in model_labels])
-        self._prior = counts / counts.sum()
+        self._prior = counts / (len(table) + 2 if self.multi_label else counts.sum())
         return self
 
     @property
@@ -97,23 +113,31 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Columns as in `classes_`. An empty text gets the classes' shares in training."""
         check_is_fitted(self)
-        table = _table(X)
-        probabilities = self.classifier_.predict_proba(table if is_frame(X) or table.width > 1 else table.to_series())
+        probabilities = self.classifier_.predict_proba(_texts(X))
         return np.where(np.isnan(probabilities), self._prior, probabilities)[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        if self.multi_label:
+            said = self.classifier_.predict(_texts(X))["prediction"].to_list()
+            given = [[label in (each or ()) for label in self.classifier_.labels] for each in said]
+            return np.array(given, int).reshape(len(said), len(self.classes_))[:, self._order]
         probabilities = self.predict_proba(X)
-        return self.classes_[Task.decide(probabilities)]
+        return self.classes_[OneLabel.decide(probabilities)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy on the rows that have a label."""
+        """Accuracy on the rows that have a label. With `multi_label` it is their mean Jaccard index."""
         said = self.predict(X)
-        labels = _missing_as_none(y, len(_table(X)))
-        if not any(map(_is_minus_one, self.classes_)):
-            labels = _without_minus_one(labels)
+        labels: list[Any]
+        if self.multi_label:
+            labels = _label_lists(y, len(said), list(self.classes_))[0]
+            said = [self.classes_[row > 0] for row in said]  # type: ignore[assignment]
+        else:
+            labels = _missing_as_none(y, len(said))
+            labels = labels if any(map(_is_minus_one, self.classes_)) else _without_minus_one(labels)
         if not (known := [row for row, one in enumerate(labels) if one is not None]):
             raise StillroomError("No row has a label to score against. Give some, or use fewer folds.")
-        right = [label_key(str(said[row])) == label_key(str(labels[row])) for row in known]
+        right = [_overlap(said[row], labels[row]) for row in known]
         return float(np.average(right, weights=None if sample_weight is None else np.asarray(sample_weight)[known]))
 
     def set_params(self, **params: Any) -> "DistilledClassifier":
@@ -143,6 +167,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator, _Settings):
         tags.input_tags.string = True
         tags.input_tags.one_d_array = True
         tags.target_tags.required = False
+        tags.classifier_tags.multi_label = bool(self.multi_label)
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -162,10 +187,51 @@ def _table(X: Any) -> pl.DataFrame:
     return pl.DataFrame({"text": text_table([joined(text_table(row)["text"]) for row in X])["text"]})
 
 
+def _texts(X: Any) -> pl.DataFrame | pl.Series:
+    table = _table(X)
+    return table if is_frame(X) or table.width > 1 else table.to_series()
+
+
+def _label_lists(y: Any, rows: int, named: Any) -> tuple[list[list[Any] | None], list[Any]]:
+    """Give each row's labels and, if `y` is a matrix, the label of each of its columns."""
+    columns = list(y.columns) if is_frame(y) else []
+    y = y.toarray() if hasattr(y, "toarray") else y.to_numpy() if columns else y
+    cells = [None] * rows if y is None else y.to_list() if hasattr(y, "to_list") else list(y)
+    if len(cells) != rows:
+        raise StillroomError(f"There are {rows:,} texts and {len(cells):,} rows of labels. Give None for unknown ones.")
+    lists = [_as_list(cell) for cell in cells]
+
+    known = [each for each in lists if each is not None]
+    widths = set(map(len, known))
+    if len(widths) != 1 or min(widths) < 2 or not all(one in (0, 1) for each in known for one in each):
+        return lists, []
+    declared = named if isinstance(named, list) else (labels := declared_labels(named)) and labels.values
+    columns = columns or declared or list(range(min(widths)))
+    if len(columns) != min(widths):
+        raise StillroomError(f"y has {min(widths)} columns, and there are {len(columns)} labels. Give one for each.")
+    return [each and list(compress(columns, each)) for each in lists], columns
+
+
+def _as_list(cell: Any) -> list[Any] | None:
+    if isinstance(cell, str):
+        items = list_items(cell)
+        return split(cell, SEPARATORS) if items is None else items
+    return list(cell) if isinstance(cell, Iterable) else None if is_missing(cell) else [cell]
+
+
+def _overlap(said: Any, true: Any) -> float:
+    """Give the Jaccard index of two lists of labels. A single label is a list of one."""
+    first, second = ({label_key(str(one)) for one in np.atleast_1d(each)} for each in (said, true))
+    return len(first & second) / len(first | second) if first or second else 1.0
+
+
 def _missing_as_none(y: Any, rows: int) -> list[Any]:
     if y is None:
         return [None] * rows
-    cells = column_or_1d(np.asarray(y.to_pylist() if hasattr(y, "to_pylist") else y, dtype=object), warn=True)
+    given = np.asarray(y.to_pylist() if hasattr(y, "to_pylist") else y, dtype=object)
+    if any(isinstance(cell, list | tuple | set | np.ndarray) and len(cell) != 1 for cell in np.atleast_1d(given)):
+        raise StillroomError("y has several labels a row. Set multi_label=True.")
+    cells = column_or_1d(given, warn=True)
     if len(cells) != rows:
         raise StillroomError(f"There are {rows:,} texts and {len(cells):,} labels. Give None for a text with no label.")
     return [None if is_missing(cell) else cell for cell in cells]

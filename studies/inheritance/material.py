@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stillroom.data.targets import Examples, Targets
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.llm.wording import Prompt, build_prompts
@@ -75,7 +75,7 @@ def material(bench: Bench, task: str) -> Material:
 
     prompts = build_prompts(rows.labels.names, [""] * len(rows.labels), settings.question)
     learner = PretrainedLearner(
-        Pretrained.open(scale.student), Task(rows.labels), settings.recipe, bench.hardware, prompts[0]
+        Pretrained.open(scale.student), OneLabel(rows.labels), settings.recipe, bench.hardware, prompts[0]
     )
     return Material(texts, truth, learner, prompts)
 

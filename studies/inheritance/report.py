@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.stats import rankdata, spearmanr, wasserstein_distance
 
 from stillroom.core.metrics import auroc, figures
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from studies.comparisons import Finding, Results, Side
 from studies.inheritance.design import (
     ARMS,
@@ -37,7 +37,7 @@ def measure(result: Result, name: str) -> np.ndarray:
     name, by_entropy, _ = name.partition(" by entropy")
     doubt = "entropy" if by_entropy or "test epistemic" not in result else "epistemic"
     own, probabilities, truth = result[f"test {doubt}"], result["probabilities"], result["truth"]
-    scored = Task.scored(probabilities, truth)
+    scored = OneLabel.scored(probabilities, truth)
 
     match name:
         case "accuracy":

@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from stillroom.core.metrics import auroc, figures, intervals, reliability, risk_curve, share_interval
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 
 
 def sample(seed, rows=200, classes=4):
@@ -19,7 +19,7 @@ def sample(seed, rows=200, classes=4):
 @given(st.integers(0, 1000), st.integers(1, 60), st.integers(2, 7))
 def test_metrics_agree_with_scikit_learn(seed, rows, classes):
     probabilities, truth = sample(seed, rows, classes)
-    ours, said = figures(Task.scored(probabilities, truth)), probabilities.argmax(1)
+    ours, said = figures(OneLabel.scored(probabilities, truth)), probabilities.argmax(1)
 
     assert ours["accuracy"] == pytest.approx(np.mean(truth == said))
     assert ours["macro_f1"] == pytest.approx(sk.f1_score(truth, said, average="macro"))
@@ -29,7 +29,7 @@ def test_metrics_agree_with_scikit_learn(seed, rows, classes):
 
 
 def test_calibration_error_is_the_weighted_gap_of_scikit_learns_curve():
-    scored = Task.scored(*sample(0))
+    scored = OneLabel.scored(*sample(0))
     accuracy, confidence = calibration_curve(~scored.wrong, scored.confidence, n_bins=15)
     counts = np.histogram(scored.confidence, np.linspace(0, 1, 16))[0]
 
@@ -40,7 +40,7 @@ def test_calibration_error_is_the_weighted_gap_of_scikit_learns_curve():
 def test_risk_is_the_error_among_the_surest_rows_and_ties_share_it():
     probabilities = np.array([[0.9, 0.1], [0.7, 0.3], [0.7, 0.3], [0.6, 0.4]])
     for truth in ([0, 1, 0, 1], [0, 0, 1, 1]):
-        np.testing.assert_allclose(risk_curve(Task.scored(probabilities, np.array(truth))), [0, 0.25, 1 / 3, 0.5])
+        np.testing.assert_allclose(risk_curve(OneLabel.scored(probabilities, np.array(truth))), [0, 0.25, 1 / 3, 0.5])
 
 
 @given(st.integers(0, 1000))
@@ -59,14 +59,14 @@ def test_share_interval_is_clopper_pearson(count, total):
 
 
 def test_intervals_usually_hold_the_populations_value():
-    population = figures(Task.scored(*sample(0, 100_000)))
-    drawn = [intervals(Task.scored(*sample(seed))) for seed in range(1, 31)]
+    population = figures(OneLabel.scored(*sample(0, 100_000)))
+    drawn = [intervals(OneLabel.scored(*sample(seed))) for seed in range(1, 31)]
     for name in ("accuracy", "macro_f1", "nll", "brier", "aurc"):
         assert sum(one[name][0] <= population[name] <= one[name][1] for one in drawn) >= 25
 
 
 def test_a_sample_with_no_errors_does_not_prove_perfection():
-    ranges = intervals(Task.scored(np.array([[0.9, 0.1], [0.2, 0.8]] * 10), np.array([0, 1] * 10)))
+    ranges = intervals(OneLabel.scored(np.array([[0.9, 0.1], [0.2, 0.8]] * 10), np.array([0, 1] * 10)))
 
     assert ranges["macro_f1"] == pytest.approx((0.025 ** (1 / 20), 1))
     assert ranges["aurc"][1] > 0.1

@@ -9,7 +9,7 @@ import tiny
 from stillroom import StillroomError
 from stillroom.data.rows import Rows
 from stillroom.data.split import split, split_for_agreement
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.choice import TEACHERS, choose
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
@@ -37,7 +37,7 @@ def plan(toy_settings, tmp_path):
     def planned(table, **changes):
         settings = DistillSettings(**toy_settings | changes)
         development, audit = split(read_rows(table, settings))
-        _, teacher, reason = choose(Task(development.labels), development, settings, tmp_path)
+        _, teacher, reason = choose(OneLabel(development.labels), development, settings, tmp_path)
         if audit is None:
             development, audit = split_for_agreement(development, teacher.max_rows)
         return Chosen(teacher, reason, development, audit.rows.without_labels())

@@ -1,6 +1,6 @@
 import numpy as np
 
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.inference.assessment import per_class, weak_spots
 from stillroom.inference.weakness import weakest_label
 
@@ -13,7 +13,7 @@ ALL = np.ones(len(TRUTH), bool)
 def scored(changes):
     predictions = TRUTH.copy()
     predictions[list(changes)] = list(changes.values())
-    return Task.scored(np.eye(4)[predictions], TRUTH)
+    return OneLabel.scored(np.eye(4)[predictions], TRUTH)
 
 
 def test_a_label_that_is_wrongly_given_is_named_with_its_mistakes():

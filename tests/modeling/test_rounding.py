@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import stillroom as sr
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.choice import choose
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
@@ -48,7 +48,7 @@ def taught(model, out):
 def embedded(model, out):
     settings = DistillSettings(student=model, device="cpu")
     rows = read_rows(tiny.table(30), settings)
-    return choose(Task(rows.labels), rows, settings, out, LabelsTeacher()).learner.embed(rows.texts)
+    return choose(OneLabel(rows.labels), rows, settings, out, LabelsTeacher()).learner.embed(rows.texts)
 
 
 @pytest.mark.parametrize("work", [pretrained, taught, embedded])

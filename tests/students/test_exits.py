@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel, Task
 from stillroom.inference.runtime import Runtime
 from stillroom.students.exits.fitting import StageTargets, fit_static, static_share
 from stillroom.students.exits.policy import EXIT_NOVELTY, TOLERATED_LOSS, choose_exits
@@ -50,7 +50,7 @@ def test_the_static_stage_learns_from_pairs_of_tokens(static):
     tokens, labels = rows_about_order(200, seed=2)
     logits = static(static.fixed_features(tokens), [static.slots(row) for row in tokens])
 
-    assert (Task.decide(logits.numpy()) == labels).mean() > 0.95
+    assert (OneLabel.decide(logits.numpy()) == labels).mean() > 0.95
 
 
 def test_an_order_that_no_training_row_has_is_more_surprising():
@@ -100,7 +100,9 @@ def test_the_chosen_exits_lose_under_a_point_on_new_rows_and_save_much_of_the_wo
             Task, len(truth), lambda name, which: {key: each[which] for key, each in new[name].items()}
         )
         losses.append(
-            (Task.loss(followed["probabilities"], truth) - Task.loss(new["whole"]["probabilities"], truth)).mean()
+            (
+                OneLabel.loss(followed["probabilities"], truth) - OneLabel.loss(new["whole"]["probabilities"], truth)
+            ).mean()
         )
         costs.append(np.array([0.01, 0.51, 1.01])[followed["stop"]].mean())
         assert (followed["stop"][new["first"]["novelty"] > EXIT_NOVELTY] > 0).all()

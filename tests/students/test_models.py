@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 import stillroom as sr
 from stillroom.core.labels import Label, LabelSet
 from stillroom.core.tokens import tokenize
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.llm.wording import build_prompts
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.pooling import MODES
@@ -29,7 +29,7 @@ TEXTS = ["soup", "the goal was very old", "rain and hail then fog and frost toda
 
 
 def learner_of(name, max_tokens=None):
-    task = Task(LabelSet(tuple(map(Label, NAMES))))
+    task = OneLabel(LabelSet(tuple(map(Label, NAMES))))
     recipe = Recipe(training=TrainingSettings(max_tokens=max_tokens))
     (prompt,) = build_prompts(NAMES, [""] * len(NAMES), None, tiny.TEMPLATES[:1])
     return PretrainedLearner(Pretrained.open(name), task, recipe, Hardware(torch.device("cpu"), torch.float32), prompt)

@@ -3,10 +3,10 @@ import pytest
 
 from stillroom.core.labels import declared_labels
 from stillroom.data.opinions import Opinions
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.teachers.pilot import judge_teacher
 
-TASK = Task(declared_labels(["ham", "spam"]))
+TASK = OneLabel(declared_labels(["ham", "spam"]))
 
 
 def judge(accuracy, rival=0.7, rare=0.5, lean=0.0, labelled=True):

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_fscore_support
 
 from stillroom.core.metrics import auroc
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.inference.assessment import per_class, weak_spots
 from stillroom.trust.calibration import fit_temperature
 from stillroom.trust.conformal import candidate_mask, candidate_threshold
@@ -48,7 +48,7 @@ def test_candidates_are_mapies_sets_with_the_likeliest_label_added(rows, error):
     mapie = SplitConformalClassifier(model, confidence_level=1 - error, conformity_score="lac", prefit=True)
     expected = mapie.conformalize(*held_out).predict_set(new)[1][:, :, 0] | np.eye(5, dtype=bool)[model.predict(new)]
 
-    threshold = candidate_threshold(Task.likelihood(model.predict_proba(held_out[0]), held_out[1]), error)
+    threshold = candidate_threshold(OneLabel.likelihood(model.predict_proba(held_out[0]), held_out[1]), error)
     np.testing.assert_array_equal(candidate_mask(model.predict_proba(new), threshold), expected)
 
 
@@ -79,7 +79,7 @@ def test_with_too_few_rows_every_label_is_a_candidate():
     logits, truth = task(10)
     probabilities = softmax(logits, axis=1)
 
-    assert candidate_mask(probabilities, candidate_threshold(Task.likelihood(probabilities, truth), 0.05)).all()
+    assert candidate_mask(probabilities, candidate_threshold(OneLabel.likelihood(probabilities, truth), 0.05)).all()
 
 
 def test_novelty_is_uniform_on_familiar_rows_and_high_on_shifted_ones():
@@ -130,7 +130,7 @@ def test_drift_takes_a_clear_excess_of_unusual_rows(unusual, rows, drifted):
 
 def test_precision_and_recall_are_scikit_learns_on_the_answered_rows():
     logits, truth = task(400)
-    scored = Task.scored(softmax(logits, axis=1), truth)
+    scored = OneLabel.scored(softmax(logits, axis=1), truth)
     answered = scored.confidence > 0.7
     ours = per_class(scored, answered, list("abcde"))
     precision, recall, _, taken = precision_recall_fscore_support(truth[answered], scored.prediction[answered])
@@ -142,6 +142,6 @@ def test_precision_and_recall_are_scikit_learns_on_the_answered_rows():
 
 def test_a_rare_class_that_is_always_wrong_is_named_though_the_table_passes():
     truth = np.r_[np.zeros(291, int), np.ones(9, int)]
-    tallies = per_class(Task.scored(np.tile([0.97, 0.03], (300, 1)), truth), np.ones(300, bool), ["fine", "fraud"])
+    tallies = per_class(OneLabel.scored(np.tile([0.97, 0.03], (300, 1)), truth), np.ones(300, bool), ["fine", "fraud"])
 
     assert weak_spots(tallies, 0.05) == ['"fraud" (9 of its 9 answered rows are wrong)']

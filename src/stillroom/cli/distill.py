@@ -42,7 +42,9 @@ def distill(
 
 def _print_run(metrics: dict[str, Any], out: Path) -> None:
     measure = "Accuracy" if metrics["certificate"]["against"] == "labels" else "Agreement with the teacher"
-    systems = [f"{name} {metrics[name]['accuracy']:.1%}" for name in ("student", "teacher", "control") if metrics[name]]
+    figure = "micro_f1" if "micro_f1" in metrics["student"] else "accuracy"
+    measure += ", as micro F1," if figure == "micro_f1" else ""
+    systems = [f"{name} {metrics[name][figure]:.1%}" for name in ("student", "teacher", "control") if metrics[name]]
     speed = metrics["speed"]
     gain = f", {speed['speed_up']:,.1f} times the teacher" if speed["speed_up"] else ""
 

@@ -4,10 +4,12 @@ import re
 import tomllib
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import warn
@@ -40,6 +42,12 @@ class Label:
 
 @dataclass(frozen=True)
 class LabelSet:
+    """The labels of a task in which a row has exactly one.
+
+    A row's answer travels as an integer, its code, which is here the label's position. A negative code is no answer.
+    """
+
+    several: ClassVar[bool] = False
     labels: tuple[Label, ...]
 
     @property
@@ -66,12 +74,38 @@ class LabelSet:
             if key not in positions:
                 row = rows_before + cells.index(cell) + 1
                 raise StillroomError(
-                    f'{source} has the label "{_clipped(cell or "")}" in data row {row:,}, but the '
+                    f'{source} has the label "{clipped(cell or "")}" in data row {row:,}, but the '
                     f"labels are {listed(self.values)}. Correct or clear that cell, add the label to --labels when "
                     "you distil, or choose another column with --label-column."
                 )
             codes[cell] = positions[key]
         return [codes[cell] for cell in cells]
+
+    def array(self, codes: Iterable[int]) -> np.ndarray:
+        return np.fromiter(codes, int)
+
+    def indicators(self, codes: np.ndarray) -> np.ndarray:
+        """Give `[rows, labels]`, which marks each row's labels. A row with no answer has none."""
+        return codes[:, None] == np.arange(len(self))
+
+    def answer(self, code: int) -> Any:
+        """Give the answer as `predict` does."""
+        return self.values[code]
+
+    def code(self, answer: Any) -> int:
+        return self.values.index(answer)
+
+    def shown(self, code: int) -> str:
+        """Give the answer as a report shows it."""
+        return self.values[code]
+
+    def cell(self, code: int) -> str:
+        """Give the answer as a text that `encode` reads back."""
+        return self.values[code]
+
+    def distance(self, first: int, second: int) -> float:
+        """Give the loss of one answer against another, from 0 to 1."""
+        return float(first != second)
 
     def require_words(self) -> None:
         """Refuse labels whose names would tell a language model nothing."""
@@ -121,7 +155,7 @@ def resolve_labels(declared: LabelSet | None, cells: Sequence[str | None], sourc
             )
             for label in declared.labels
         ]
-        return LabelSet(tuple(respelled))
+        return replace(declared, labels=tuple(respelled))
 
     if not spellings:
         raise StillroomError(
@@ -200,5 +234,5 @@ def _checked(labels: list[Label], origin: str) -> LabelSet:
     return LabelSet(tuple(labels))
 
 
-def _clipped(word: str) -> str:
+def clipped(word: str) -> str:
     return word if len(word) <= 60 else word[:60] + "…"

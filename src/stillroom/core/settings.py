@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.validation import from_mapping, validate
@@ -40,3 +40,10 @@ class Checked:
 class CheckedWithTable(Checked, TableOptions):
     def __post_init__(self) -> None:
         TableOptions.__post_init__(self)  # That also validates the fields of every subclass.
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedWithLabels(CheckedWithTable):
+    blank_labels: Literal["auto", "none", "unknown"] = "auto"
+    """What a blank means where a row may have several labels: that none holds, or that they are unknown. auto takes
+    scattered blanks for none, and a run of them at an end of the table for unknown."""

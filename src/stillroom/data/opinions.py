@@ -14,7 +14,7 @@ LEAST_SPREAD = 1e-6  # Below this, one member has all the weight but for roundin
 @dataclass(frozen=True)
 class Opinions:
     log_probs: np.ndarray
-    """`[rows, members, classes]`, normalised over the classes."""
+    """`[rows, members, classes]`, normalised over the classes unless a row may have several."""
     weights: np.ndarray
     """`[rows, members]`, zero where a member gave no answer. Only their ratios within a row matter."""
 
@@ -25,6 +25,12 @@ class Opinions:
         shares = np.where(totals > 0, counts, 1.0)
         with np.errstate(divide="ignore"):
             return cls(np.log(shares / shares.sum(1, keepdims=True))[:, None], (totals > 0).astype(float))
+
+    @classmethod
+    def of_shares(cls, shares: np.ndarray, answered: np.ndarray) -> "Opinions":
+        """One member's probabilities `[rows, classes]`, which are taken as they are."""
+        with np.errstate(divide="ignore"):
+            return cls(np.log(np.where(answered[:, None], shares, 1.0))[:, None], answered[:, None].astype(float))
 
     @classmethod
     def of_no_rows(cls, classes: int) -> "Opinions":

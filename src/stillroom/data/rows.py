@@ -48,13 +48,15 @@ class Rows:
     draws: np.ndarray
     """A uniform number from 0 to 1 for each text. It depends on the text alone, and not on its place in the order."""
     truth: np.ndarray
-    """Each text's first label, or `NO_LABEL`."""
+    """The code of each text's first answer, or `NO_LABEL`."""
     picked: np.ndarray
     """This marks the texts that were labelled because a model picked them. They are no random sample."""
     conflicts: dict[str, list[int]]
     """Every label of each text whose copies disagree."""
     votes: np.ndarray | None = None
-    """The counts `[rows, classes]`, if votes or logged answers teach."""
+    """The counts `[rows, classes]`, if votes teach."""
+    logged: np.ndarray | None = None
+    """Each text's first logged answer, if those teach. It is `NO_LABEL` where there is none, or it names no label."""
     replied: np.ndarray | None = None
     """This marks the rows with a logged answer, whether or not it names a label."""
     unsampled: Sequence[tuple[str, int]] = ()
@@ -80,6 +82,7 @@ class Rows:
             picked=self.picked[which],
             conflicts={text: self.conflicts[text] for text in texts if text in self.conflicts},
             votes=None if self.votes is None else self.votes[which],
+            logged=None if self.logged is None else self.logged[which],
             replied=None if self.replied is None else self.replied[which],
         )
 
@@ -115,10 +118,10 @@ class Rows:
 
     def label_shares(self, which: np.ndarray) -> np.ndarray:
         """Give `[rows, classes]` for labelled rows. Copies that disagree share the row between their labels."""
-        shares = np.eye(len(self.labels))[self.truth[which]]
+        shares = self.labels.indicators(self.truth[which]).astype(float)
         for index, text in enumerate(self.texts_at(which)):
             if given := self.conflicts.get(text):
-                shares[index] = np.bincount(given, minlength=len(self.labels)) / len(given)
+                shares[index] = self.labels.indicators(self.labels.array(given)).mean(0)
         return shares
 
 
@@ -142,6 +145,7 @@ def distinct_rows(
     votes: np.ndarray | None,
     demonstrations: Sequence[tuple[str, str]],
     seed: int,
+    logged: np.ndarray | None = None,
     replied: np.ndarray | None = None,
 ) -> Rows:
     """Merge the copies of each text. `cells`, `codes` and `picked` hold `table_rows` rows, and then annotations."""
@@ -165,25 +169,28 @@ def distinct_rows(
         (in_table if row < table_rows else annotated).setdefault(int(group[index]), []).append(int(codes[row]))
     given = in_table | {row: each[-1:] for row, each in annotated.items()}  # An annotation corrects what came before.
 
-    truth = np.full(len(kept), NO_LABEL)
-    truth[list(given)] = [each[0] for each in given.values()]
+    truth = labels.array([NO_LABEL] * len(kept))
+    truth[list(given)] = labels.array(each[0] for each in given.values())
 
     # A text that any random sample has labelled belongs to that sample.
     only_picked = truth != NO_LABEL
     only_picked[group[(codes[usable] != NO_LABEL) & ~picked[usable]]] = False
 
+    own = np.flatnonzero(usable < table_rows)
     pooled_votes = None
     if votes is not None:
         pooled_votes = np.zeros((len(kept), len(labels)))
-        own = np.flatnonzero(usable < table_rows)
-        if replied is None:
-            np.add.at(pooled_votes, group[own], votes[usable[own]])
-            pooled_votes[list(annotated)] = 0  # An annotation overrules the raters.
-        else:  # An LLM agrees with the majority of its answers more often than with one, so only the first counts.
-            own = own[replied[usable[own]]]
-            asked, earliest = np.unique(group[own], return_index=True)
-            pooled_votes[asked] = votes[usable[own[earliest]]]
-            replied = np.isin(np.arange(len(kept)), asked)
+        np.add.at(pooled_votes, group[own], votes[usable[own]])
+        pooled_votes[list(annotated)] = 0  # An annotation overrules the raters.
+
+    # An LLM agrees with the majority of its answers more often than with one, so only the first counts.
+    first_logged = None
+    if logged is not None and replied is not None:
+        own = own[replied[usable[own]]]
+        asked, earliest = np.unique(group[own], return_index=True)
+        first_logged = labels.array([NO_LABEL] * len(kept))
+        first_logged[asked] = logged[usable[own[earliest]]]
+        replied = np.isin(np.arange(len(kept)), asked)
 
     return Rows(
         source=source,
@@ -204,6 +211,7 @@ def distinct_rows(
         picked=only_picked,
         conflicts={texts[kept[row]]: each for row, each in given.items() if len(set(each)) > 1},
         votes=pooled_votes,
+        logged=first_logged,
         replied=replied,
         demonstrations=demonstrations,
     )

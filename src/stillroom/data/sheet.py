@@ -1,6 +1,5 @@
 """The workbooks in a run folder for a person to fill in."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -9,6 +8,7 @@ import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import file_digest
+from stillroom.core.labels import LabelSet
 from stillroom.core.tables.names import name_words
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
@@ -27,7 +27,7 @@ class Sheet:
 
 
 def write_sheet(
-    cells: pl.DataFrame, labels: Sequence[str], out: Path, stem: str, picked: bool, blank: str | None
+    cells: pl.DataFrame, labels: LabelSet, out: Path, stem: str, picked: bool, blank: str | None
 ) -> Sheet | None:
     """Write the rows `cells`, which are `picked` if a model had any part in choosing them.
 
@@ -37,7 +37,7 @@ def write_sheet(
         return None
     path = next(path for number in count(1) if _replaceable(path := _numbered(out, stem, number), blank))
     plain_column = "true label" if "label" in map(str.lower, cells.columns) else "label"
-    write_label_sheet(path, cells, PICKED_COLUMN if picked else plain_column, labels)
+    write_label_sheet(path, cells, PICKED_COLUMN if picked else plain_column, labels.names, labels.several)
     return Sheet(path, len(cells), file_digest(path))
 
 

@@ -176,9 +176,7 @@ def _tuning_labels(labels: int, taught: int) -> int:
 
 def _pool_size(rows: Rows) -> int:
     """Give how many of the rows without a label, and without votes, the pool should hold."""
-    unknown = (
-        ~rows.sampled if rows.votes is None or rows.replied is not None else ~rows.sampled & ~eligible(rows, "teacher")
-    )
+    unknown = ~rows.sampled if rows.votes is None else ~rows.sampled & ~eligible(rows, "teacher")
     size = min(int(POOL_SHARE * unknown.sum()), MOST_POOL_ROWS)
     return size if size >= FEWEST_POOL_ROWS else 0
 

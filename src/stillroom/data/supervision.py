@@ -7,6 +7,7 @@ import numpy as np
 
 from stillroom.data.opinions import Opinions
 from stillroom.data.rows import Rows
+from stillroom.data.several_labels import task_of
 from stillroom.data.split import Roles, assign_roles
 from stillroom.data.targets import Examples, Targets
 
@@ -70,10 +71,10 @@ class Supervision:
 
     def targets(self, which: np.ndarray) -> Targets:
         """A true label sets a row's mean. The teacher sets it elsewhere, and sets the disagreement everywhere."""
-        targets = Targets.of_labels(np.zeros((len(which), len(self.rows.labels))))
+        targets = Targets.of_labels(np.zeros((len(which), len(self.rows.labels))), task_of(self.rows.labels).link)
         labelled = self.rows.labelled[which]
         if (taught := self.taught(which)).any():
-            for name, values in vars(Targets.of_opinions(self.opinions(which[taught]))).items():
+            for name, values in Targets.of_opinions(self.opinions(which[taught])).arrays().items():
                 getattr(targets, name)[taught] = values
         if self.answers.replace_labels:
             labelled &= ~taught

@@ -1,9 +1,10 @@
 """What a student is asked to match."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from stillroom.core.links import SOFTMAX, Link
 from stillroom.data.opinions import Opinions
 
 LABEL_WEIGHT = 2.0  # A true label counts for two of the teacher's rows.
@@ -20,12 +21,14 @@ class Targets:
     divergence: np.ndarray
     members_mean: np.ndarray
     members_mean_log: np.ndarray
+    link: Link = field(default=SOFTMAX, kw_only=True)
+    """It says whether a row's `mean` is one distribution over the labels, or a probability for each."""
 
     @classmethod
-    def of_labels(cls, shares: np.ndarray) -> "Targets":
+    def of_labels(cls, shares: np.ndarray, link: Link = SOFTMAX) -> "Targets":
         rows = len(shares)
         unknown = [np.full(shape, np.nan, np.float32) for shape in (rows, rows, shares.shape, shares.shape)]
-        return cls(shares, np.ones(rows), np.ones(rows, bool), *unknown)
+        return cls(shares, np.ones(rows), np.ones(rows, bool), *unknown, link=link)
 
     @classmethod
     def of_opinions(cls, opinions: Opinions) -> "Targets":
@@ -34,11 +37,18 @@ class Targets:
         spread = opinions.epistemic(), opinions.divergence(), mean, opinions.mean_log()
         return cls(mean, np.ones(rows), np.zeros(rows, bool), *(part.astype(np.float32) for part in spread))
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if name != "link"}
+
     def __getitem__(self, rows: np.ndarray) -> "Targets":
-        return Targets(*(part[rows] for part in vars(self).values()))
+        return self._with({name: values[rows] for name, values in self.arrays().items()})
 
     def __add__(self, other: "Targets") -> "Targets":
-        return Targets(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+        theirs = other.arrays()
+        return self._with({name: np.concatenate([values, theirs[name]]) for name, values in self.arrays().items()})
+
+    def _with(self, arrays: dict[str, np.ndarray]) -> "Targets":
+        return Targets(**arrays, link=self.link)
 
     def weighted(self) -> "Targets":
         """Give these targets with more weight on the labelled rows, and a mean weight of 1."""

@@ -99,15 +99,20 @@ def _truth(task: Task, audit: Audit, opinions: Opinions) -> np.ndarray:
     """A row that the teacher did not answer keeps its place, and no prediction is right for it."""
     if audit.against == "labels":
         return audit.rows.truth
-    answered = np.flatnonzero(opinions.answered)
-    if not len(answered):
+    if not opinions.answered.any():
         raise StillroomError(
             f"The teacher answered none of the {counted(len(audit.rows), 'held-out row')}, so the model cannot be"
             " measured. Add rows or labels, or choose another --teacher-model."
         )
-    truth = np.full(len(audit.rows), NO_LABEL)
-    truth[answered] = task.decide(opinions[answered].mean())
-    return truth
+    return teachers_answers(task, opinions, len(audit.rows))
+
+
+def teachers_answers(task: Task, opinions: Opinions, rows: int) -> np.ndarray:
+    """Give the teacher's answer for each of `rows` rows, or `NO_LABEL`. Its `opinions` are of the first ones."""
+    answered = np.flatnonzero(opinions.answered)
+    answers = task.labels.array([NO_LABEL] * rows)
+    answers[answered] = task.meant(opinions[answered].mean())
+    return answers
 
 
 def _check_sample(task: Task, audit: Audit, outputs: Outputs, tuning: Tuning, route: str) -> tuple[bool, bool]:
@@ -120,7 +125,7 @@ def _check_sample(task: Task, audit: Audit, outputs: Outputs, tuning: Tuning, ro
     columns = (
         task.confidence(probabilities),
         np.concatenate([each["novelty"] for _, each in parts]),
-        task.decide(probabilities),
+        task.leading(probabilities),
         np.concatenate([rows.positions for rows, _ in parts]),
     )
     lacking = ~np.concatenate([eligible(rows, audit.against) for rows, _ in parts])

@@ -1,7 +1,7 @@
 """Which student and which teacher a run uses, and why. Here the settings become each one's own arguments."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.labels import LabelSet
 from stillroom.core.progress import counted, notice
 from stillroom.data.rows import FEWEST_ROWS, Rows
+from stillroom.data.several_labels import task_of
 from stillroom.data.split import FEWEST_LABELS, Audit, audited_by_labels, split, split_for_agreement
 from stillroom.data.task import Task
+from stillroom.distillation.conversation import conversation_of
 from stillroom.distillation.settings import DistillSettings
-from stillroom.llm.conversation import Conversation
 from stillroom.llm.wording import Prompt, build_prompts
 from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
@@ -66,7 +66,7 @@ def split_and_choose(
     if goal.is_agreement and rows.replied is None and not settings.endpoint and teacher is None:
         raise StillroomError("--min-agreement needs an LLM to agree with. Give --teacher-column, or --endpoint.")
     development, audit = (rows.unlabelled(), None) if goal.is_agreement else split(rows)
-    choice = choose(Task(rows.labels), development, settings, work, teacher)
+    choice = choose(task_of(rows.labels), development, settings, work, teacher)
     if audit is None:
         development, audit = split_for_agreement(development, choice.teacher.max_rows, final=goal.is_agreement)
     return development, audit, choice
@@ -166,6 +166,8 @@ class Parts:
         return learner
 
     def learner_of(self, model: Pretrained) -> PretrainedLearner:
+        if (flag := self.settings.needs_encoder) and model.as_student().kind != "encoder":
+            raise StillroomError(f"{flag} needs an encoder, such as {ENCODER}, and {model.name} is none.")
         return PretrainedLearner(model, self.task, self.settings.recipe, self.placement.hardware, self.prompts[0])
 
 
@@ -308,20 +310,6 @@ def _live_teacher(parts: Parts) -> Teacher:
     return LiveTeacher(parts.task, asker, settings.teacher_rows, parts.learner.embed)
 
 
-def conversation_of(labels: LabelSet, settings: DistillSettings) -> Conversation:
-    """Give the call that the settings describe: the user's first template, or else the first built-in prompt."""
-    templates = settings.prompts.templates
-    # The user's own prompt is sent as it is, without the labels' descriptions.
-    descriptions = ["" if templates else label.description for label in labels.labels]
-    prompt = build_prompts(labels.names, descriptions, settings.question, templates)[0]
-    if len(prompt.parts) > 2 and (settings.min_agreement or settings.teacher_column):
-        raise StillroomError("The prompt holds {text} more than once, so calls cannot be matched to it. Give it once.")
-    conversation = Conversation.of_prompt(prompt, not templates, settings.teacher_model if settings.endpoint else None)
-    if templates:
-        return conversation
-    return replace(conversation, replies=dict(zip(labels.values, labels.names, strict=True)))
-
-
 TEACHERS: dict[str, Callable[[Parts], Teacher]] = {
     "mixed": _mixed_teacher,
     "similarity": _similarity_teacher,
@@ -363,7 +351,7 @@ def _kind(parts: Parts) -> tuple[str, str]:
     settings = parts.settings
     if parts.development.replied is not None:
         return "logged", ""
-    if settings.min_agreement and settings.endpoint:
+    if settings.endpoint and (settings.min_agreement or settings.multi_label):
         return "live", ""
     if settings.votes:
         return "votes", ""
@@ -374,20 +362,20 @@ def _kind(parts: Parts) -> tuple[str, str]:
 
     rows = parts.development
     enough = rows.counts.labelled >= FEWEST_LABELS
-    if enough and parts.teacher_is_encoder:
+    if enough and parts.teacher_is_encoder and settings.allows_laplace:
         return "laplace", f"{settings.teacher_model} is an encoder, so it is fine-tuned on the labels (laplace)."
 
     kind = "laplace"
     teaches = "so a model fine-tuned on them teaches (laplace). To ask a language model instead, use --teacher prompts."
-    if parts.pretrained_learner is None:  # Its sequences may be nothing that a pretrained model can read.
+    if parts.pretrained_learner is None or not settings.allows_laplace:
         kind = "labels"
         teaches = "so they alone teach (labels). For another teacher, use --teacher."
-        if enough and rows.wordless:
-            return kind, f"The texts are not made of words, and some have labels, {teaches}"
+    if parts.pretrained_learner is None and enough and rows.wordless:  # No pretrained model may be able to read them.
+        return kind, f"The texts are not made of words, and some have labels, {teaches}"
 
     # The classes' sizes are estimated from the development rows, since the audit labels may decide nothing.
-    per_class = np.bincount(rows.truth[rows.labelled], minlength=len(rows.labels))
-    per_class = np.ceil(per_class * rows.counts.labelled / max(per_class.sum(), 1)).astype(int)
+    per_class = rows.labels.indicators(rows.truth).sum(0)
+    per_class = np.ceil(per_class * rows.counts.labelled / max(rows.labelled.sum(), 1)).astype(int)
     typical = int(np.median(per_class))
 
     # Annotations do not count here, so that filling in the sheet never takes the teacher away without a pilot.
@@ -396,7 +384,7 @@ def _kind(parts: Parts) -> tuple[str, str]:
         return kind, f"The labels cover the table, {teaches}"
     if given >= PLENTY and typical >= PLENTY_PER_CLASS and per_class.all():
         return kind, f"{given:,} labels, typically about {typical:,} a class, are plenty, {teaches}"
-    if _mixes(parts):
+    if settings.multi_label or _mixes(parts):
         found = f"only {counted(rows.counts.labelled, 'label')}" if rows.counts.labelled else "no labels"
         return "mixed", f"With {found} to learn from, several models that read the labels' names teach (mixed)."
     if not rows.counts.labelled:

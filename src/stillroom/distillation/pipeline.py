@@ -9,11 +9,11 @@ from urllib.parse import parse_qs, urlsplit
 from stillroom.core import cluster
 from stillroom.core.errors import StillroomError
 from stillroom.core.settings import build
-from stillroom.core.tables.columns import joined_texts
 from stillroom.core.tables.reading import Source
 from stillroom.data.supervision import Supervision
 from stillroom.distillation.certification import certify, with_best_default
-from stillroom.distillation.choice import conversation_of, split_and_choose
+from stillroom.distillation.choice import split_and_choose
+from stillroom.distillation.conversation import known_conversation
 from stillroom.distillation.keeping import rows_to_keep
 from stillroom.distillation.report import Report, Steps, build_report
 from stillroom.distillation.rows import Input, read_input
@@ -22,7 +22,7 @@ from stillroom.distillation.settings import DistillSettings
 from stillroom.distillation.tuning import tune
 from stillroom.inference.classifier import Classifier
 from stillroom.labelling.rerun import Rerun
-from stillroom.llm.conversation import CREDENTIAL, Conversation
+from stillroom.llm.conversation import CREDENTIAL
 from stillroom.llm.settings import PUBLIC_QUERY
 from stillroom.teachers.protocol import Teacher
 
@@ -46,7 +46,7 @@ def run(
     folder = DistillationFolder(out, settings.annotations)
     given = read_input(table, settings, out, name)
     goal = given.goal(settings)
-    conversation = _conversation(given, settings)
+    conversation = known_conversation(given, settings)
     development, audit, (learner, teacher, reason) = split_and_choose(given.rows, goal, settings, folder.work, teacher)
 
     # Whatever can fail is tried before the long work.
@@ -83,18 +83,6 @@ def run_again(out: Path) -> None:
         )
     with chdir(rerun.directory if Path(rerun.directory).is_dir() else "."):
         run(rerun.table, out, build(DistillSettings, rerun.settings), name=rerun.name)
-
-
-def _conversation(given: Input, settings: DistillSettings) -> Conversation | None:
-    """Give the call that the user's LLM is asked with, if that is known."""
-    labels = given.rows.labels
-    if given.logged is None:
-        return conversation_of(labels, settings) if settings.endpoint else None
-    known = given.logged.conversation or (conversation_of(labels, settings) if settings.prompts.templates else None)
-    if known is None:
-        return None
-    texts = joined_texts(given.logged.frame, given.options.text_column)
-    return replace(known, replies=given.logged.wording(texts, labels))
 
 
 def _rerun(given: Input, settings: DistillSettings) -> Rerun:

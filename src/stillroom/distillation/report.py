@@ -10,10 +10,11 @@ from scipy.stats import spearmanr
 from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
 from stillroom.data.opinions import Opinions
 from stillroom.data.rows import Rows
+from stillroom.data.several_labels import task_of
 from stillroom.data.split import FEWEST_LABELS, Audit, eligible
 from stillroom.data.supervision import Supervision
 from stillroom.data.task import NO_LABEL, Task
-from stillroom.distillation.certification import Audited
+from stillroom.distillation.certification import Audited, teachers_answers
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning
 from stillroom.inference.assessment import Figures, overall, per_class
 from stillroom.inference.policy import Outputs, Policy
@@ -25,7 +26,6 @@ from stillroom.students.label_errors import find_label_errors
 from stillroom.students.learners.base import Learner, Trained
 from stillroom.teachers.protocol import Findings, Teaching
 from stillroom.trust.calibration import fit_temperature
-from stillroom.trust.conformal import candidate_mask
 
 UNCERTAIN_ROWS = 15
 DOUBTFUL_ROWS = 30
@@ -79,15 +79,16 @@ def build_report(steps: Steps, rows: Rows) -> Report:
     answered = policy.rule.answers(student.confidence, shipped.outputs["novelty"][known])
     classes = per_class(student, answered, task.labels.values)
 
-    control, control_temperature = _control(steps)
-    scored = {"student": student, "control": task.scored(control[known], audited.truth[known])}
+    control, control_temperature = _control(steps, known)
+    scored = {"student": student, "control": control}
     taught = np.flatnonzero(steps.audit_opinions.answered)
     if steps.audit.against == "labels" and len(taught):
-        scored["teacher"] = task.scored(steps.audit_opinions[taught].mean(), audited.truth[taught])
+        # The student's thresholds are not the teacher's.
+        scored["teacher"] = task_of(task.labels).scored(steps.audit_opinions[taught].mean(), audited.truth[taught])
     epistemic = _epistemic(steps.audit_opinions, shipped.outputs)
 
     history = steps.trained.history
-    candidates = candidate_mask(shipped.outputs["probabilities"], policy.candidate_threshold)
+    candidates = task.candidates(shipped.outputs["probabilities"], policy.candidate_threshold)
     route = steps.model.default_route
     summary = summarise(
         task, route, policy, audited.rows, audited.risks[route], teaching.kind == "votes", audited.clustered
@@ -111,7 +112,7 @@ def build_report(steps: Steps, rows: Rows) -> Report:
         "prompts_per_row": teaching.prompts_per_row,
         "speed": _speed(teaching.seconds_per_row, shipped),
         "budgets": _budgets(steps.model, audited),
-        "int8": _int8(task, steps.model.run_in_float(steps.audit.rows.texts), whole, audited.truth),
+        "int8": _int8(steps, whole),
         "training": {"steps": history.step, "kept_step": history.best[0], "checks": history.checks},
     }
     return Report(
@@ -137,16 +138,17 @@ def _takeover(steps: Steps, rows: Rows, outputs: Outputs, policy: Policy) -> Fig
         }
 
     truth_of = dict(zip(rows.texts, rows.truth, strict=True))
-    truth = np.array([truth_of[text] for text in steps.audit.rows.texts])
-    opinions = steps.audit_opinions
-    theirs = np.full(len(truth), NO_LABEL)
-    theirs[opinions.answered] = task.decide(opinions[opinions.answered].mean())
+    truth = task.labels.array(truth_of[text] for text in steps.audit.rows.texts)
+    theirs = teachers_answers(task, steps.audit_opinions, len(truth))
     own = task.decide(outputs["probabilities"])
-
-    judged = (truth != NO_LABEL) & eligible(steps.audit.rows, "teacher")
+    asked = np.arange(len(truth)) < len(steps.audit_opinions)
+    judged = (truth != NO_LABEL) & eligible(steps.audit.rows, "teacher") & asked
     if judged.sum() >= FEWEST_LABELS:
         answers = {"llm": theirs, "student": own, "together": np.where(local, own, theirs)}
-        accuracies = {name: float((each == truth)[judged].mean()) for name, each in answers.items()}
+        accuracies = {
+            name: float(1 - np.mean(list(map(task.labels.distance, each[judged], truth[judged]))))
+            for name, each in answers.items()
+        }
         figures["accuracy"] = accuracies | {"rows": int(judged.sum())}
     return figures
 
@@ -194,15 +196,18 @@ def _row_counts(supervision: Supervision, audit_rows: int, taught_in_audit: int)
     }
 
 
-def _control(steps: Steps) -> tuple[np.ndarray, float]:
-    """Give the control's probabilities on the audit rows, and its temperature, which the student's rows set."""
+def _control(steps: Steps, known: np.ndarray) -> tuple[Scored, float]:
+    """Score the control on the `known` audit rows. Also give its temperature, which the student's rows set."""
     supervision = steps.supervision
     judged = supervision.roles.tuning[judged_rows(supervision)]
     logits = steps.trained.control.logits(
         steps.learner.embed(supervision.rows.texts_at(judged) + steps.audit.rows.texts)
     )
-    temperature = fit_temperature(logits[: len(judged)], supervision.targets(judged).mean)
-    return steps.model.task.probabilities(logits[len(judged) :], temperature), temperature
+    targets = supervision.targets(judged)
+    temperature = fit_temperature(logits[: len(judged)], targets.mean, targets.link)
+    probabilities = steps.model.task.probabilities(logits, temperature)
+    task = steps.model.task.fitted(probabilities[: len(judged)], targets.mean)
+    return task.scored(probabilities[len(judged) :][known], steps.audited.truth[known]), temperature
 
 
 def _epistemic(opinions: Opinions, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
@@ -259,19 +264,28 @@ def _budgets(model: StagedModel, audited: Audited) -> dict[str, Figures]:
             },
             "milliseconds": 1000 / run.rows_per_second,
             "megabytes": run.megabytes,
-            "kl": float(rel_entr(whole, probabilities.clip(min=SMALLEST_PROBABILITY)).sum(1).mean().clip(min=0)),
+            "kl": _divergence(model.task, whole, probabilities),
             "certified": policy.certificate.certified,
             "coverage": policy.certificate.coverage,
         }
     return result
 
 
-def _int8(task: Task, before: Pass | None, after: Pass, truth: np.ndarray) -> Figures | None:
+def _divergence(task: Task, whole: np.ndarray, other: np.ndarray) -> float:
+    if task.labels.several:  # Each label is a distribution of its own, over holding and not holding.
+        whole, other = (np.hstack([each, 1 - each]) for each in (whole, other))
+    return float(rel_entr(whole, other.clip(min=SMALLEST_PROBABILITY)).sum(1).mean().clip(min=0))
+
+
+def _int8(steps: Steps, after: Pass) -> Figures | None:
+    before = steps.model.run_in_float(steps.audit.rows.texts)
     if before is None:
         return None
+    task = steps.model.task
+    truth = steps.audited.truth
     known = truth != NO_LABEL
-    scores = {"float32": before.outputs["logits"], "int8": after.outputs["probabilities"]}
-
+    in_float = task.probabilities(before.outputs["logits"], steps.tuning.temperature)
+    scores = {"float32": in_float, "int8": after.outputs["probabilities"]}
     result: Figures = {"changed_predictions": float(task.loss(scores["int8"], task.decide(scores["float32"])).mean())}
     for name, run in (("float32", before), ("int8", after)):
         result[name] = {
@@ -300,7 +314,7 @@ def _doubtful(steps: Steps) -> list[Figures]:
 
     rows = supervision.rows[errors.rows[:DOUBTFUL_ROWS]]
     return [
-        listed | {"truth": task.labels.values[truth]}
+        listed | {"truth": task.labels.shown(truth)}
         for truth, listed in zip(rows.truth, _listed(task, rows, errors.probabilities[:DOUBTFUL_ROWS]), strict=True)
     ]
 
@@ -308,6 +322,6 @@ def _doubtful(steps: Steps) -> list[Figures]:
 def _listed(task: Task, rows: Rows, probabilities: np.ndarray) -> list[dict[str, Any]]:
     columns = zip(rows.positions, rows.texts, task.decide(probabilities), task.confidence(probabilities), strict=True)
     return [
-        {"row": int(position), "text": text, "prediction": task.labels.values[decision], "confidence": confidence}
+        {"row": int(position), "text": text, "prediction": task.labels.shown(decision), "confidence": confidence}
         for position, text, decision, confidence in columns
     ]

@@ -10,10 +10,12 @@ import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import text_hashes
+from stillroom.core.label_sets import MultiLabelSet
 from stillroom.core.labels import LabelSet, declared_labels, resolve_labels
 from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.cells import as_text
-from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
+from stillroom.core.tables.columns import choose_text_columns, joined_texts
+from stillroom.core.tables.label_lists import Cells, find_labels, refuse_lists, resolve_several
 from stillroom.core.tables.names import LABEL_NAMES, is_usual, listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
@@ -28,8 +30,6 @@ from stillroom.labelling.logged import LoggedTable, find_logged, warn_of_repeats
 from stillroom.labelling.rows import UNASKED, UNTOLD
 from stillroom.llm import log
 from stillroom.trust.goal import Goal
-
-Cells = list[str | None]
 
 
 class Input(NamedTuple):
@@ -62,10 +62,15 @@ def read_rows(table: Source, settings: DistillSettings) -> Rows:
 def read_input(table: Source, settings: DistillSettings, run: Path | None = None, name: str | None = None) -> Input:
     """Labels that were entered to improve the model in `run` are read too. Messages call the table `name`."""
     source = name or source_name(table)
+    several = settings.multi_label
     declared = declared_labels(settings.labels)
+    if declared and several:
+        declared = MultiLabelSet(declared.labels)
     frame = whole = read_table(table, settings)
 
-    logged = find_logged(whole, settings.teacher_column, source, declared)
+    logged = find_logged(
+        whole, settings.teacher_column, source, declared, several=several, blanks=settings.blank_labels
+    )
     if logged:
         settings.refuse_other_teachers("logged answers")
         frame = logged.frame
@@ -82,15 +87,18 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
     columns = choose_text_columns(frame, settings, source)
     if ballots and settings.label_column is None:  # A rater who was left out is not the truth.
         frame = frame[[name for name in frame.columns if name in columns or is_usual(name, LABEL_NAMES)]]
-    column = choose_label_column(frame, settings, source, columns, declared)
-    given: Cells = label_values(frame, column) if column else [None] * len(frame)
-
-    sheets = [_read_labelled(path, columns, column, declared) for path in settings.annotations]
+    found = find_labels(frame, settings, source, columns, declared, several, settings.blank_labels)
+    column = found.single if found else None
+    given: Cells = found.cells(frame) if found else [None] * len(frame)
+    if found and not column and not declared:  # A label that no row has still has its column.
+        declared = resolve_several(declared_labels(found.names), given, source)
+    sheets = [_read_labelled(path, columns, column, declared, several) for path in settings.annotations]
     if logged and not declared:
-        declared = resolve_labels(None, [*given, *logged.spellings(source)], source)
-    labels = _settle_labels(declared, given, sheets, source)
+        declared = _resolve(None, [*given, *logged.spellings(source, several)], source, several)
+    labels = _settle_labels(declared, given, sheets, source, several)
 
     votes = tally(whole, ballots, labels, source) if ballots else None
+    sampled_answers = None
     replied = None
     unsampled: list[tuple[str, int]] = []
     if logged:
@@ -101,14 +109,14 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
         frame = frame.filter(logged.random)
         warn_of_repeats(joined_texts(frame, columns))
         given = list(compress(given, logged.random))
-        votes = (answers[logged.random, None] == np.arange(len(labels))).astype(float)
+        sampled_answers = np.maximum(answers[logged.random], NO_LABEL)
         replied = answers[logged.random] != UNASKED
     if run:
         sheets = [*_entered_picks(AnswerStore(run, labels), frame, columns), *sheets]
 
-    codes = [np.array(labels.encode(given, source))]
+    codes = [labels.array(labels.encode(given, source))]
     for sheet in sheets:
-        codes.append(np.array(labels.encode(sheet.values, sheet.name)))
+        codes.append(labels.array(labels.encode(sheet.values, sheet.name)))
         count = int((codes[-1] != NO_LABEL).sum())
         notice(f"Read {counted(count, 'picked label' if sheet.picked else 'label')} from {sheet.name}.")
 
@@ -120,6 +128,7 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
         picked=np.repeat([False, *(sheet.picked for sheet in sheets)], [len(each) for each in codes]),
         table_rows=len(frame),
         votes=votes,
+        logged=sampled_answers,
         replied=replied,
         demonstrations=_read_demonstrations(settings.prompts.examples, columns, column, labels),
         seed=settings.seed,
@@ -133,9 +142,9 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
     if settings.transfer:
         rows = _with_transfer(rows, settings.transfer, settings.seed)
 
-    used = [*columns, *([column] if column else []), *(ballots.columns if ballots else ())]
+    used = [*columns, *(found.names if found else ()), *(ballots.columns if ballots else ())]
     used += [name for name in whole.columns if logged and name not in logged.frame.columns]
-    options = TableOptions(text_column=columns, label_column=column or "none")
+    options = TableOptions(text_column=columns, label_column=column if found else "none")
     return Input(rows, _text_cells(whole, tuple(used)), options, logged)
 
 
@@ -166,7 +175,7 @@ def _entered_picks(store: AnswerStore, frame: pl.DataFrame, columns: tuple[str, 
     places = dict(zip(text_hashes(joined_texts(frame, columns), 0), range(len(frame)), strict=True))
     hashes = text_hashes([answer.text for answer in answers], 0)
     found = {places[key]: answer.truth for key, answer in zip(hashes, answers, strict=True) if key in places}
-    values: Cells = [store.labels.values[truth] for truth in found.values()]
+    values: Cells = [store.labels.cell(truth) for truth in found.values()]
     return [_Labelled("the labelling page", _text_cells(frame[list(found)], columns), values, True)] if found else []
 
 
@@ -177,14 +186,23 @@ def _find_votes(
     return find_ballots(frame.drop(name for name in frame.columns if name_key(name) in taken), wanted, declared, source)
 
 
-def _settle_labels(declared: LabelSet | None, given: Cells, sheets: list[_Labelled], source: str) -> LabelSet:
+def _settle_labels(
+    declared: LabelSet | None, given: Cells, sheets: list[_Labelled], source: str, several: bool
+) -> LabelSet:
     """Annotations help to name the labels only where neither `--labels` nor the table does."""
     if declared:
         for sheet in sheets:
             declared.encode(sheet.values, sheet.name)
     elif len(set(given) - {None}) < 2:
         given = given + [value for sheet in sheets for value in sheet.values]
-    return resolve_labels(declared, given, source)
+    return _resolve(declared, given, source, several)
+
+
+def _resolve(declared: LabelSet | None, cells: Cells, source: str, several: bool) -> LabelSet:
+    if several:
+        return resolve_several(declared, cells, source)
+    refuse_lists(cells, declared, source)
+    return resolve_labels(declared, cells, source)
 
 
 def _read_demonstrations(
@@ -192,7 +210,7 @@ def _read_demonstrations(
 ) -> list[tuple[str, str]]:
     if path is None:
         return []
-    _, cells, values, _ = _read_labelled(path, columns, label_column, labels)
+    _, cells, values, _ = _read_labelled(path, columns, label_column, labels, several=False)
     pairs = zip(joined_texts(cells, columns), labels.encode(values, str(path)), strict=True)
     return [(text, labels.names[code]) for text, code in pairs if text and code != NO_LABEL]
 
@@ -226,21 +244,22 @@ def _read_beside(path: Path, columns: tuple[str, ...]) -> tuple[pl.DataFrame, tu
         ) from error
 
 
-def _read_labelled(path: Path, columns: tuple[str, ...], label_column: str | None, known: LabelSet | None) -> _Labelled:
+def _read_labelled(
+    path: Path, columns: tuple[str, ...], label_column: str | None, known: LabelSet | None, several: bool
+) -> _Labelled:
     options = TableOptions()
     name = str(path)
     frame, found = _read_beside(path, columns)
     label_column = next(filter(holds_picked_labels, frame.columns), label_column)
     if label_column in frame.columns and label_column not in found:
         options = replace(options, label_column=label_column)
-    column = choose_label_column(frame, options, name, found, known)
-
-    values = label_values(frame, column) if column else []
-    if not any(values):
+    label_columns = find_labels(frame, options, name, found, known, several, "unknown")
+    values = label_columns.cells(frame) if label_columns else []
+    if not label_columns or not any(values):
         raise StillroomError(f"{path} holds no labels. Fill in its label column, save it, and run again.")
     cells = _text_cells(frame, found).rename(dict(zip(found, columns, strict=False)))
     cells = cells.with_columns(pl.lit(None, pl.String).alias(lacking) for lacking in columns[len(found) :])
-    return _Labelled(name, cells, values, holds_picked_labels(column))
+    return _Labelled(name, cells, values, holds_picked_labels(label_columns.single))
 
 
 def _text_cells(frame: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from stillroom.core.progress import notice, warn
 from stillroom.core.run_folder import METRICS, MODEL, RunFolder
 from stillroom.data.record import RECORD, Role, RoleRecord
 from stillroom.data.rows import Rows
+from stillroom.data.several_labels import SeveralLabels
 from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, filled_sheets
 from stillroom.distillation.report import Report, Steps
 from stillroom.inference.assessment import Figures
@@ -147,6 +148,7 @@ def _manifest(steps: Steps) -> Manifest:
     return Manifest(
         task=model.task.kind,
         labels=model.task.labels,
+        decision=model.task.decision if isinstance(model.task, SeveralLabels) else None,
         text_columns=tuple(steps.audit.rows.cells.columns),
         stages=model.stages,
         policies=steps.audited.policies,

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.settings import CheckedWithTable, above, within
+from stillroom.core.settings import CheckedWithLabels, above, within
 from stillroom.labelling.settings import AgreementSettings
 from stillroom.llm.settings import RemoteSettings
 from stillroom.students.settings import (
@@ -24,9 +24,12 @@ from stillroom.teachers.settings import MixedSettings, PromptSettings, Workload
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistillSettings(AgreementSettings, CheckedWithTable):
+class DistillSettings(AgreementSettings, CheckedWithLabels):
     labels: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
     """The labels you want, or one TOML file of their names and descriptions. If unset, those in the table."""
+    multi_label: bool = False
+    """A row may have several labels, or none. They stand in a list, in a cell split by ; , or |, or in a column of 0
+    and 1 for each."""
     question: str | None = None
     """What the teacher should decide about each text, such as "Is this comment spam?"."""
     annotations: tuple[Path, ...] = ()
@@ -76,7 +79,7 @@ class DistillSettings(AgreementSettings, CheckedWithTable):
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
     def __post_init__(self) -> None:
-        CheckedWithTable.__post_init__(self)
+        CheckedWithLabels.__post_init__(self)
 
         if self.student == ELASTIC and self.int8:
             raise StillroomError("An elastic student has no 8-bit form. Drop --int8, and predict at a small --budget.")
@@ -91,6 +94,10 @@ class DistillSettings(AgreementSettings, CheckedWithTable):
         if not self.mixed.encoders:
             raise StillroomError("--mixed.encoders names no model. Give at least one, or drop it.")
 
+        if self.student == ELASTIC and self.needs_encoder:
+            raise StillroomError(f"{self.needs_encoder} needs an encoder as the student. Drop --student elastic.")
+        if self.multi_label:
+            self._refuse_single_choices()
         if self.teacher_column:
             self.refuse_other_teachers("--teacher-column")
         elif self.min_agreement and self.endpoint:
@@ -131,6 +138,36 @@ class DistillSettings(AgreementSettings, CheckedWithTable):
         }
         if flag := next((flag for flag, value in given.items() if value and flag not in allowed), None):
             raise StillroomError(f"With {cause}, the LLM's own answers are the teacher. Drop {flag}.")
+
+    def _refuse_single_choices(self) -> None:
+        """These teachers and settings are built on a choice of one label."""
+        prompted = bool(self.endpoint or self.teacher_column)
+        given = {
+            f"--teacher {self.teacher}": self.teacher in ("laplace", "votes")
+            or (self.teacher == "prompts" and not prompted),
+            "--votes": self.votes,
+            "--teacher-model without --endpoint": self.teacher_model
+            and self.teacher in ("auto", "mixed")
+            and not prompted,
+            "--prompts settings, other than one template for --endpoint": self.prompts
+            != PromptSettings(templates=self.prompts.templates[: int(prompted)]),
+            "--dirichlet settings": self.dirichlet != DirichletSettings(),
+            "--transfer or --perturbations with --endpoint": self.endpoint and (self.transfer or self.perturbations),
+        }
+        if flag := next((flag for flag, value in given.items() if value), None):
+            raise StillroomError(
+                f"--multi-label cannot use {flag}. Drop that. Several labels are learned from true labels, from their"
+                " names (--teacher mixed), from --endpoint, or from --teacher-column."
+            )
+
+    @property
+    def needs_encoder(self) -> str | None:
+        """The flag, if any, that only an encoder can serve as the student."""
+        return "--multi-label" if self.multi_label else None
+
+    @property
+    def allows_laplace(self) -> bool:
+        return self.needs_encoder is None
 
     @property
     def recipe(self) -> Recipe:

@@ -144,12 +144,13 @@ def tune(
 
     stages = tuple(calibrated)
     outputs = {stage.name: each.held_out for stage, each in calibrated.items()}
-    routes = _encoder_routes(learner.task, stages, outputs) if stages[0].static else _separate_routes(learner, outputs)
+    task = learner.task.fitted(outputs[stages[-1].name]["probabilities"][calibrator.judged], calibrator.targets)
+    routes = _encoder_routes(task, stages, outputs) if stages[0].static else _separate_routes(learner, outputs)
 
     # A cascade sets more rows aside than the whole model. Under a goal of agreement, each of those costs an LLM's call.
     default_route = AUTO if stages[0].static and not goal.is_agreement else stages[-1].name
     model = StagedModel(
-        task=learner.task,
+        task=task,
         folder=folder,
         tokenizer=learner.tokenizer,
         pad_id=learner.student.pad_id,
@@ -161,7 +162,7 @@ def tune(
     tuning = Tuning(
         rows=calibrator.held_out_rows,
         truth=calibrator.truth(),
-        outputs={name: along(learner.task, route, outputs) for name, route in routes.items()},
+        outputs={name: along(task, route, outputs) for name, route in routes.items()},
         temperature=calibrated[stages[-1]].temperature,
         trained_rows=calibrator.trained_rows,
         trained_outputs=calibrated[stages[-1]].trained,

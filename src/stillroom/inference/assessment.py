@@ -23,7 +23,7 @@ def overall(scored: Scored, answered: np.ndarray | None = None) -> Figures:
     ranges: Figures = intervals(scored)
     if answered is not None:
         count = int(answered.sum())
-        errors = int(scored.wrong[answered].sum())
+        errors = float(scored.loss[answered].sum())
         result |= {"coverage": count / len(scored), "accepted_error": _share(errors, count)}
         ranges |= {"coverage": share_interval(count, len(scored)), "accepted_error": share_interval(errors, count)}
     return result | {"intervals": ranges}
@@ -32,13 +32,8 @@ def overall(scored: Scored, answered: np.ndarray | None = None) -> Figures:
 def per_class(scored: Scored, answered: np.ndarray, labels: Sequence[str]) -> dict[str, Figures]:
     """Precision and recall are among the rows answered, since those are the ones that anybody acts on."""
 
-    def tally(classes: np.ndarray, rows: np.ndarray | slice) -> list[int]:
-        return np.bincount(classes[rows], minlength=len(labels)).tolist()
-
-    support = tally(scored.truth, slice(None))
-    taken = tally(scored.truth, answered)
-    said = tally(scored.prediction, answered)
-    right = tally(scored.truth, answered & ~scored.wrong)
+    support = scored.tallies(len(labels))[0].tolist()
+    taken, said, right = (counts.tolist() for counts in scored[answered].tallies(len(labels)))
     return {
         label: {
             "support": support[i],
@@ -64,13 +59,13 @@ def per_group(
             continue
         taken = answered[groups == index]
         count = int(taken.sum())
-        errors = int(part.wrong[taken].sum())
+        errors = float(part.loss[taken].sum())
         classes = per_class(part, taken, labels)
         result[name] = {
             "support": len(part),
             "answered": count,
-            "errors": errors,
-            "accuracy": float(1 - part.wrong.mean()),
+            "errors": round(errors),
+            "accuracy": float(1 - part.loss.mean()),
             "coverage": count / len(part),
             "accepted_error": _share(errors, count),
             "precision": _mean(classes, "precision"),
@@ -109,7 +104,7 @@ def weak_spots(tallies: dict[str, Figures], max_error: float) -> list[str]:
     return [phrase for *_, phrase in sorted(found)]
 
 
-def _share(count: int, total: int) -> float | None:
+def _share(count: float, total: int) -> float | None:
     return count / total if total else None
 
 

@@ -14,11 +14,10 @@ from stillroom.core.tables.frames import as_polars, is_frame, text_table
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tokens import token_limit, tokenize
-from stillroom.data.task import Task
+from stillroom.data.several_labels import SeveralLabels, task_of
 from stillroom.inference.folder import MANIFEST, TOKENIZER, Manifest, damaged, locate
 from stillroom.inference.policy import Outputs
 from stillroom.inference.stages import Stages
-from stillroom.trust.conformal import candidate_mask
 from stillroom.trust.drift import DriftWatch
 from stillroom.trust.rule import Rule
 
@@ -45,7 +44,7 @@ class Engine:
     def __init__(self, folder: Path, budget: int | str | None = None) -> None:
         self.folder = folder
         self.manifest = Manifest.load(folder)
-        self.task = Task(self.manifest.labels)
+        self.task = task_of(self.manifest.labels, self.manifest.decision)
         self.policy_name = self.manifest.policy_name(budget)
         self.policy = self.manifest.policies[self.policy_name]
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
@@ -86,21 +85,19 @@ class Engine:
         unsure = (confidence.astype(float) < rule.min_confidence) & ~Rule(0.0).unfamiliar(scores.novelty)
         reasons = np.where(empty, "empty", np.where(unsure, "unsure", "unfamiliar"))
 
-        sizes = candidate_mask(scores.probabilities, self.policy.candidate_threshold).sum(1)
-        widest = int(sizes.max(initial=1))
-        ranked = np.repeat(self.task.decide(scores.probabilities)[:, None], widest, axis=1)
-        ranked[sizes > 1] = self.task.ranked(scores.probabilities[sizes > 1])[:, :widest]  # Most rows need no sorting.
-        names = pl.Series("candidates", labels).gather(ranked.ravel()).reshape((len(sizes), widest))
-        kept = pl.lit(names.arr.to_list()).list.head(pl.lit(pl.Series(sizes)))
-        candidates = pl.select(pl.when(pl.Series(sizes > 0)).then(kept)).to_series()
+        candidates = self._listed(scores, self.task.candidates(scores.probabilities, self.policy.candidate_threshold))
+        if isinstance(self.task, SeveralLabels):
+            prediction = self._listed(scores, self.task.given(scores.probabilities))
+        else:
+            prediction = candidates.list.first()
 
         columns = [
-            candidates.list.first().alias("prediction"),
+            prediction.alias("prediction"),
             _numbers("confidence", confidence),
             _numbers("aleatoric", scores.aleatoric),
             _numbers("epistemic", scores.epistemic),
             _numbers("novelty", scores.novelty),
-            candidates,
+            candidates.alias("candidates"),
             pl.Series("abstain", ~answered),
             pl.Series("reason", reasons.tolist(), dtype=pl.String).scatter(np.flatnonzero(answered), None),
         ]
@@ -109,6 +106,17 @@ class Engine:
         if self.manifest.is_elastic:
             columns.append(_numbers("budget", scores.budget).cast(pl.Int64))
         return pl.DataFrame(columns)
+
+    def _listed(self, scores: Scores, marked: np.ndarray) -> pl.Series:
+        """Give each row's `marked` labels as a list, from the likeliest on. An empty text has no list."""
+        sizes = marked.sum(1)
+        widest = int(sizes.max(initial=1))
+        ranked = np.repeat(marked.argmax(1)[:, None], widest, axis=1)
+        several = sizes > 1  # Most rows need no sorting.
+        ranked[several] = self.task.ranked(np.where(marked[several], scores.probabilities[several], -1))[:, :widest]
+        names = pl.Series(self.task.labels.values).gather(ranked.ravel()).reshape((len(sizes), widest))
+        kept = pl.lit(names.arr.to_list()).list.head(pl.lit(pl.Series(sizes)))
+        return pl.select(pl.when(pl.Series(np.isfinite(scores.novelty))).then(kept)).to_series()
 
     def report_cut(self, cut: int) -> None:
         if cut:

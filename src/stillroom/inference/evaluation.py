@@ -10,7 +10,8 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.labels import LabelSet, label_key
 from stillroom.core.metrics import Scored, auroc
 from stillroom.core.progress import counted, notice
-from stillroom.core.tables.columns import choose_label_column, find_column, joined_texts, label_values
+from stillroom.core.tables.columns import find_column, joined_texts, label_values
+from stillroom.core.tables.label_lists import LabelColumns, find_labels
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source
 from stillroom.data.record import RoleRecord
@@ -20,7 +21,7 @@ from stillroom.inference.classifier import Engine
 from stillroom.inference.policy import GRAPH
 from stillroom.inference.settings import EvaluateSettings
 from stillroom.inference.streaming import OpenTable
-from stillroom.inference.verdict import naming, percent, promise
+from stillroom.inference.verdict import MISMATCH, naming, percent, promise
 from stillroom.inference.weakness import Weakness, weakest_label
 from stillroom.trust.certificate import Certificate
 
@@ -54,7 +55,9 @@ def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) ->
     """Measure on the rows that the model has not seen. If it has seen them all, measure on those, and say so."""
     labels = engine.task.labels
     opened = OpenTable.open(table, settings, engine)
-    column = choose_label_column(opened.first, settings, opened.name, opened.text_columns, labels)
+    column = find_labels(
+        opened.first, settings, opened.name, opened.text_columns, labels, labels.several, settings.blank_labels
+    )
     if column is None:
         raise StillroomError(f"{opened.name} has no labels to measure against. Name their column with --label-column.")
     _truth(opened.first, column, labels, opened.name, 0)
@@ -110,7 +113,12 @@ class _Measured:
 
 
 def _measure(
-    engine: Engine, opened: OpenTable, column: str, by: str | None, groups: "_Groups", record: RoleRecord | None
+    engine: Engine,
+    opened: OpenTable,
+    column: LabelColumns,
+    by: str | None,
+    groups: "_Groups",
+    record: RoleRecord | None,
 ) -> _Measured:
     parts = []
     read = 0
@@ -133,11 +141,11 @@ def _measure(
 
     if not len(novelty):
         raise StillroomError(
-            f'No row of {opened.name} has both a text and a label in "{column}". Check --label-column.'
+            f'No row of {opened.name} has both a text and a label in "{column.names[0]}". Check --label-column.'
         )
     if read > len(novelty):
         notice(f"Left out {counted(read - len(novelty), 'row')} with no label or no text.")
-    return _Measured(Scored(*columns), novelty, numbers, seen, mistakes)
+    return _Measured(type(scored)(*columns), novelty, numbers, seen, mistakes)
 
 
 class _Groups:
@@ -159,8 +167,8 @@ class _Groups:
         return np.array([self.numbers[label_key(value)] for value in values], dtype=int)
 
 
-def _truth(chunk: pl.DataFrame, column: str, labels: LabelSet, source: str, rows_before: int) -> np.ndarray:
-    return np.array(labels.encode(label_values(chunk, column), source, rows_before))
+def _truth(chunk: pl.DataFrame, column: LabelColumns, labels: LabelSet, source: str, rows_before: int) -> np.ndarray:
+    return labels.array(labels.encode(column.cells(chunk), source, rows_before))
 
 
 def _open_unfamiliar(settings: EvaluateSettings, engine: Engine) -> OpenTable | None:
@@ -213,6 +221,11 @@ def _findings(figures: Figures, certificate: Certificate) -> tuple[list[str], li
     """Give the sentences on how often the model is wrong, and those on where it should not be relied on."""
     error = figures["accepted_error"]
     overview = f"Answered or not, it gets {figures['accuracy']:.1%} of the {counted(figures['rows'], 'row')} right."
+    if certificate.several_labels:
+        overview = (
+            f"Answered or not, its {counted(figures['rows'], 'row')} have a micro F1 of {figures['micro_f1']:.3f} and a"
+            f" macro F1 of {figures['macro_f1']:.3f}."
+        )
     if error is None:
         return ["It sets every one of these rows aside.", overview], []
 
@@ -223,7 +236,5 @@ def _findings(figures: Figures, certificate: Certificate) -> tuple[list[str], li
     caveats += naming("Do not rely on it for", weak_spots(figures["per_class"], tolerated))
     if by := figures.get("by"):
         caveats += naming(f"Do not rely on it where {by['column']} is", weak_spots(by["groups"], tolerated))
-    return [
-        f"It answers {figures['coverage']:.0%} of these rows, and {error:.1%} of those are wrong.",
-        overview,
-    ], caveats
+    wrong = f"their {MISMATCH} is {error:.1%}" if certificate.several_labels else f"{error:.1%} of those are wrong"
+    return [f"It answers {figures['coverage']:.0%} of these rows, and {wrong}.", overview], caveats

@@ -7,6 +7,7 @@ import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import text_hashes
+from stillroom.core.labels import LabelSet
 from stillroom.core.progress import counted, warn
 from stillroom.inference.classifier import Engine
 from stillroom.inference.settings import FallbackSettings
@@ -15,7 +16,6 @@ from stillroom.llm.asking import NAMED_NONE, Asker, Said
 from stillroom.llm.chat import Chat
 from stillroom.llm.conversation import Conversation, split_call
 from stillroom.llm.log import SHORTEST_KEY, CallLog
-from stillroom.llm.wording import build_prompts
 from stillroom.trust.certificate import Certificate
 from stillroom.trust.watch import Watch
 
@@ -30,12 +30,13 @@ AUDIT_SEED = -100  # No other use of a text's hash has this seed.
 class Audit:
     """Agreement with the LLM on a random sample of all the rows. It may be shared between threads."""
 
-    def __init__(self, certificate: Certificate) -> None:
+    def __init__(self, certificate: Certificate, labels: LabelSet) -> None:
         """Only a certificate of agreement says how often the LLM may differ, so only such a one can raise an alarm."""
         limits = {claim.measure: claim.limit for claim in certificate.claims if claim.label is None}
         promised = certificate.against == "teacher" and bool(limits)
         self.of_all_rows = "agreement" in limits or not promised
         self.watch = Watch(limits["agreement" if self.of_all_rows else "error"] if promised else 1.0)
+        self._labels = labels
         self._lock = threading.Lock()
 
     @property
@@ -46,9 +47,10 @@ class Audit:
         """`own` is None for a row that was set aside, whose final answer is the LLM's."""
         if own is None and not self.of_all_rows:
             return
+        loss = 0.0 if own is None else self._labels.distance(own, theirs)
         with self._lock:
             was_alarmed = self.watch.alarmed
-            self.watch.add(own is not None and own != theirs)
+            self.watch.add(loss > 0 if self.of_all_rows else loss)  # Agreement means the very same answer.
             if self.watch.alarmed and not was_alarmed:
                 warn(
                     f"Agreement with the LLM has fallen under {percent(1 - self.watch.limit)}, going by"
@@ -63,7 +65,7 @@ class Fallback:
         assert settings.fallback is not None
         self.labels = engine.manifest.labels
         self.share = settings.audit
-        self.audit = Audit(engine.policy.certificate)
+        self.audit = Audit(engine.policy.certificate, self.labels)
         self.log = log
         self.conversation = engine.manifest.conversation or _usual_conversation(engine)
         self._settings = settings
@@ -110,19 +112,19 @@ class Fallback:
             if first_time:
                 self._audited.add(hashes[index])
             self.settle(rows[index], texts[index], said, bool(drawn[index]), audited=bool(first_time))
-        final = ("prediction", "reason", ANSWERED_BY)
-        return columns.with_columns(pl.Series(name, [row[name] for row in rows], pl.String) for name in final)
+        final = {"prediction": columns["prediction"].dtype, "reason": pl.String(), ANSWERED_BY: pl.String()}
+        return columns.with_columns(pl.Series(name, [row[name] for row in rows], kind) for name, kind in final.items())
 
     def settle(self, row: dict, text: str, said: Said, random: bool, audited: bool, distrusted: bool = False) -> None:
         """Put what the LLM said into a row of predictions. The guess of a `distrusted` model is never final."""
-        own = None if row["abstain"] else self.labels.values.index(row["prediction"])
+        own = None if row["abstain"] else self.labels.code(row["prediction"])
         if said.label is not None:
             self._record(text, said, random)
             if audited:
                 self.audit.add(own, said.label)
 
         if said.label is not None and said.label != NAMED_NONE:
-            row.update({"prediction": self.labels.values[said.label], ANSWERED_BY: FALLBACK})
+            row.update({"prediction": self.labels.answer(said.label), ANSWERED_BY: FALLBACK})
         elif own is None or distrusted:
             row.update(
                 {"prediction": None, "reason": FAILED if said.label is None else NO_LABEL_NAMED, ANSWERED_BY: None}
@@ -145,5 +147,4 @@ def _usual_conversation(engine: Engine) -> Conversation:
             "The model does not know the prompt behind its logged answers, so the fallback gets a built-in one, and may"
             " answer otherwise. To store yours, distil with --prompts.templates."
         )
-    prompt = build_prompts(labels.names, [label.description for label in labels.labels], None)[0]
-    return Conversation.of_prompt(prompt, instructed=True)
+    return Conversation.built_in(labels)

@@ -13,7 +13,9 @@ from stillroom.core import hub
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.files import atomic_file
 from stillroom.core.hashing import file_digest
+from stillroom.core.label_sets import MultiLabelSet
 from stillroom.core.labels import LabelSet
+from stillroom.data.several_labels import Decision
 from stillroom.data.task import TaskKind
 from stillroom.inference.migration import from_format_1
 from stillroom.inference.policy import AUTO, FULL, Policy, Stage
@@ -31,6 +33,8 @@ FILES = (MANIFEST, TOKENIZER, GRAPH_FILES)  # All that predicting reads.
 class Manifest:
     task: TaskKind
     labels: LabelSet
+    decision: Decision | None = None
+    """How the probabilities become a row's labels, if it may have several."""
     text_columns: tuple[str, ...]
     stages: tuple[Stage, ...]
     """They run from the cheapest to the whole model."""
@@ -56,6 +60,10 @@ class Manifest:
         used = {name for policy in self.policies.values() for name in policy.route.stages}
         if self.default_policy not in self.policies or not used <= {stage.name for stage in self.stages}:
             raise ValueError("A policy or a stage is named and not defined.")
+        if self.task == "multi-label":
+            if self.decision is None or len(self.decision.thresholds) != len(self.labels):
+                raise ValueError("Each of several labels needs a threshold.")
+            object.__setattr__(self, "labels", MultiLabelSet(self.labels.labels))
 
     @property
     def is_elastic(self) -> bool:

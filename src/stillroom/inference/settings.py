@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.settings import Checked, CheckedWithTable, above, within
+from stillroom.core.settings import Checked, CheckedWithLabels, CheckedWithTable, above, within
 from stillroom.llm.settings import RemoteSettings
 
 KEY_VARIABLE = "STILLROOM_API_KEY"
@@ -56,7 +56,7 @@ class PredictSettings(FallbackSettings, CheckedWithTable):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(ModelSettings, CheckedWithTable):
+class EvaluateSettings(ModelSettings, CheckedWithLabels):
     unfamiliar: Path | None = None
     """A table of texts that do not belong to the task, to measure how well novelty tells them apart."""
     by: str | None = None

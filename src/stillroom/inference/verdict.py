@@ -6,6 +6,8 @@ from stillroom.core.progress import counted
 from stillroom.trust.certificate import Against, Certificate
 from stillroom.trust.goal import Requirement
 
+MISMATCH = "mean share of wrong or missing labels (1 − Jaccard)"
+
 
 def percent(share: float) -> str:
     return f"{100 * share:.4g}%"
@@ -15,13 +17,21 @@ def promise(certificate: Certificate) -> str:
     """Give the headline."""
     answers = f"answers {certificate.coverage:.0%} of your rows"
     if certificate.certified and certificate.goal.is_agreement:
-        first, *others = (stated(claim, certificate.against) for claim in certificate.claims)
+        first, *others = (
+            stated(claim, certificate.against, certificate.several_labels) for claim in certificate.claims
+        )
         return " ".join([f"It {answers} locally, and {first}.", *map(_sentence, others)])
     if certificate.certified:
         error = ""
-        if certificate.max_error is not None:
+        if certificate.max_error is not None and certificate.several_labels:
+            error = f" with a {_mismatch(certificate.against)} of at most {percent(certificate.max_error)},"
+        elif certificate.max_error is not None:
             error = f" with at most {percent(certificate.max_error)} of those {fault(certificate.against)},"
-        others = [stated(claim, certificate.against) for claim in certificate.claims if claim.label is not None]
+        others = [
+            stated(claim, certificate.against, certificate.several_labels)
+            for claim in certificate.claims
+            if claim.label is not None
+        ]
         headline = f"It {answers},{error} and sets the rest aside."
         return " ".join([headline, *map(_sentence, others)])
 
@@ -31,14 +41,18 @@ def promise(certificate: Certificate) -> str:
             f"Uncertified: the {rows} are clearly unlike the others, so they are no random sample, and nothing is"
             " promised about the table."
         )
-    claims = ", and that ".join(stated(claim, certificate.against) for claim in certificate.claims)
+    claims = ", and that ".join(
+        stated(claim, certificate.against, certificate.several_labels) for claim in certificate.claims
+    )
     return f"Uncertified: it {answers} and sets the rest aside, but the held-out rows do not show that {claims}."
 
 
-def stated(requirement: Requirement, against: Against) -> str:
+def stated(requirement: Requirement, against: Against, several_labels: bool = False) -> str:
     """Give a requirement as a clause."""
     if requirement.measure == "agreement":
         return f"the final answer equals your LLM's on at least {percent(1 - requirement.limit)} of all rows"
+    if requirement.label is None and several_labels:
+        return f"its answers have a {_mismatch(against)} of at most {percent(requirement.limit)}"
     if requirement.label is None:
         are_faulty = "are wrong" if against == "labels" else "differ from the teacher's"
         return f"at most {percent(requirement.limit)} of its answers {are_faulty}"
@@ -48,6 +62,10 @@ def stated(requirement: Requirement, against: Against) -> str:
         return f"{least} of its {label} answers {'are right' if against == 'labels' else 'agree with the teacher'}"
     rows = f"the rows that truly are {label}" if against == "labels" else f"the rows that the teacher calls {label}"
     return f"{least} of {rows} get that label or are set aside"
+
+
+def _mismatch(against: Against) -> str:
+    return MISMATCH if against == "labels" else "mean share of labels unlike the teacher's (1 − Jaccard)"
 
 
 def _sentence(clause: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stillroom.core.metrics import Scored, share_interval
+from stillroom.core.metrics import Scored, ScoredSets, share_interval
 from stillroom.core.progress import counted
 from stillroom.inference.assessment import Figures, per_class
 
@@ -38,14 +38,21 @@ def weakest_label(
     label = max(classes, key=lambda name: _severity(classes[name]))
 
     position = labels.index(label)
-    rows = np.flatnonzero(scored.wrong & ((scored.truth == position) | (scored.prediction == position)))
+    rows = np.flatnonzero(scored.confused(position))
     rows = rows[np.lexsort((-scored.confidence[rows], ~answered[rows]))]
     mistakes = [
-        Mistake(text, labels[scored.truth[row]], labels[scored.prediction[row]], bool(answered[row]))
+        Mistake(
+            text,
+            scored.shown(scored.truth[row], labels),
+            scored.shown(scored.prediction[row], labels),
+            bool(answered[row]),
+        )
         for row in rows.tolist()
         if (text := texts[row]) is not None
     ]
-    return Weakness(label, _sentence(label, classes[label], by_answers), mistakes[:MOST_EXAMPLES])
+    return Weakness(
+        label, _sentence(label, classes[label], by_answers, isinstance(scored, ScoredSets)), mistakes[:MOST_EXAMPLES]
+    )
 
 
 def _severity(tally: Figures) -> float:
@@ -54,11 +61,12 @@ def _severity(tally: Figures) -> float:
     return max(share_interval(errors, rows)[0] if errors else -1 for errors, rows in pairs)
 
 
-def _sentence(label: str, tally: Figures, by_answers: bool) -> str:
+def _sentence(label: str, tally: Figures, by_answers: bool, several: bool) -> str:
+    missed, undue = ("did not get it", "should not have") if several else ("got another label", "had another")
     faults = []
     if tally["errors"]:
-        faults.append(f"{tally['errors']:,} of its {counted(tally['answered'], 'row')} got another label")
+        faults.append(f"{tally['errors']:,} of its {counted(tally['answered'], 'row')} {missed}")
     if tally["wrongly_given"]:
-        faults.append(f"{tally['wrongly_given']:,} of the {counted(tally['given'], 'row')} that got it had another")
+        faults.append(f"{tally['wrongly_given']:,} of the {counted(tally['given'], 'row')} that got it {undue}")
     scope = "Among the answered rows" if by_answers else "Counting the rows that were set aside too"
     return f'The weakest label is "{label}". {scope}, {", and ".join(faults)}.'

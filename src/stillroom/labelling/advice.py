@@ -49,7 +49,7 @@ def advise(run: Run, need: Need, earlier: Figures, further_cells: pl.DataFrame |
     if needs_improving(run, need):
         cells = run.loop.kept.picks.cells[open_picks(run, answers)[:IMPROVING_LABELS]]
         blank = _digest(earlier, "improving_sheet")
-        improving_sheet = write_sheet(cells, run.manifest.labels.names, run.path, TO_IMPROVE, True, blank)
+        improving_sheet = write_sheet(cells, run.manifest.labels, run.path, TO_IMPROVE, True, blank)
     return Advice(_sentences(run, need, sheet, improving_sheet), sheet, improving_sheet)
 
 
@@ -162,7 +162,7 @@ def _sheet(
     cells = loop.kept.pool.cells[rows[: FIRST_LABELS if need.exhausted and not begun else need.next_look]]
     if further_cells is not None and not begun and len(cells) == len(rows):
         cells = pl.concat([cells, further_cells.head(max(FIRST_LABELS - len(cells), 0))])
-    return write_sheet(cells, run.manifest.labels.names, run.path, TO_LABEL, begun, blank)
+    return write_sheet(cells, run.manifest.labels, run.path, TO_LABEL, begun, blank)
 
 
 def _digest(metrics: Figures, key: str) -> str | None:

@@ -35,7 +35,7 @@ _SCHEMA = """
 class Answer:
     text: str
     truth: int
-    """The label's position, or `UNTOLD`."""
+    """The answer's code, or `UNTOLD`."""
     purpose: Purpose
     used_by: str | None = None
     """The digest of the last model that was tested on this answer, or `USED_IN_TRAINING`. It cannot be undone then."""
@@ -45,7 +45,8 @@ class AnswerStore:
     def __init__(self, run: Path, labels: LabelSet) -> None:
         self.path = run / FOLDER / ANSWERS
         self.labels = labels
-        self._choices = json.dumps(sorted(map(label_key, labels.values)))
+        choices = sorted(map(label_key, labels.values))
+        self._choices = json.dumps({"several": choices} if labels.several else choices)
         self._open: sqlite3.Connection | None = None
 
     def read(self) -> dict[str, Answer]:
@@ -56,10 +57,10 @@ class AnswerStore:
             query = "SELECT key, text, label, purpose, used_by FROM answers WHERE labels = ? ORDER BY rowid"
             rows = database.execute(query, [self._choices]).fetchall()
 
-        positions = self.labels.positions()
+        codes = self.labels.encode([label for _, _, label, _, _ in rows], str(self.path))
         return {
-            key: Answer(text, UNTOLD if label is None else positions[label_key(label)], purpose, used_by)
-            for key, text, label, purpose, used_by in rows
+            key: Answer(text, code, purpose, used_by)
+            for code, (key, text, _, purpose, used_by) in zip(codes, rows, strict=True)
         }
 
     def count_under_other_labels(self) -> int:
@@ -103,7 +104,7 @@ class AnswerStore:
                 self._open = None
 
     def _spelled(self, truth: int) -> str | None:
-        return None if truth == UNTOLD else self.labels.values[truth]
+        return None if truth == UNTOLD else self.labels.cell(truth)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:

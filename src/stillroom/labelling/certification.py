@@ -13,7 +13,6 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice
 from stillroom.core.run_folder import MODEL, REPORT
 from stillroom.core.settings import build
-from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.inference.assessment import Figures
 from stillroom.inference.folder import Manifest
@@ -66,8 +65,15 @@ def certify_run(path: Path, claims: ClaimSettings, table: Source | None = None) 
     Manifest.load(run.path / MODEL)  # Saving the manifest renews its checksums, so the files must be whole.
     if table is not None and isinstance(claims, CertifySettings):
         frame = read_table(table, claims, run.manifest.text_columns)
+        known = run.manifest.labels
         logged = find_logged(
-            frame, claims.teacher_column, source_name(table), run.manifest.labels, run.manifest.conversation
+            frame,
+            claims.teacher_column,
+            source_name(table),
+            known,
+            run.manifest.conversation,
+            known.several,
+            claims.blank_labels,
         )
         if logged and not claims.min_agreement:
             claims = replace(claims, min_agreement=_usual_agreement(run))
@@ -159,7 +165,7 @@ def _held_out_answers(run: Run) -> _Labels:
 
 
 def _table_labels(
-    run: Run, frame: pl.DataFrame, logged: LoggedTable | None, name: str, options: TableOptions
+    run: Run, frame: pl.DataFrame, logged: LoggedTable | None, name: str, options: CertifySettings
 ) -> _Labels:
     if run.loop.goal.is_agreement and logged is None:
         raise StillroomError(

@@ -12,11 +12,13 @@ from stillroom.core.labels import LabelSet, label_key
 from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.cells import as_text
 from stillroom.core.tables.columns import find_column, label_values
+from stillroom.core.tables.label_lists import Blanks, settle_blanks
 from stillroom.core.tables.names import matching
 from stillroom.labelling.rows import UNASKED, UNTOLD, keys_of
 from stillroom.llm import log
 from stillroom.llm.conversation import Conversation, split_call, usual_conversation, usual_replies
-from stillroom.llm.replies import LabelReader, Reply, bare_label
+from stillroom.llm.listed_replies import bare_list, reader_of
+from stillroom.llm.replies import Reply, bare_label
 
 MOST_IN_SENTENCES = 0.2
 MOST_REPEATS = 0.05
@@ -33,10 +35,10 @@ class LoggedTable:
     """This marks the rows that no model chose to send."""
     conversation: Conversation | None
 
-    def spellings(self, source: str) -> list[str | None]:
-        """Give the labels that the replies spell out by themselves."""
+    def spellings(self, source: str, several: bool) -> list[str | None]:
+        """Give the labels, or the lists of them, that the replies spell out by themselves."""
         given = [reply for reply in self.replies if reply and reply != log.NO_ANSWER]
-        bare = {reply: bare_label(reply) for reply in set(given)}
+        bare = {reply: (bare_list if several else bare_label)(reply) for reply in set(given)}
         if sum(bare[reply] is None for reply in given) > MOST_IN_SENTENCES * len(given) or not given:
             found = f'such as "{next(reply for reply in given if bare[reply] is None)[:80]}"' if given else "or empty"
             raise StillroomError(
@@ -47,10 +49,10 @@ class LoggedTable:
 
     def answers(self, labels: LabelSet) -> np.ndarray:
         """Give each row's label, or `UNTOLD` where its reply names none, or `UNASKED` where it has no reply."""
-        reader = LabelReader.of(labels)
+        reader = reader_of(labels)
         named = {reply: reader.named(Reply(reply)) for reply in set(self.replies) if reply}
         codes = {reply: UNTOLD if label is None else label for reply, label in named.items()}
-        return np.array([codes[reply] if reply else UNASKED for reply in self.replies], int)
+        return labels.array(codes[reply] if reply else UNASKED for reply in self.replies)
 
     def wording(self, texts: Sequence[str], labels: LabelSet) -> dict[str, str]:
         """Give the reply that each label has here. `texts` are the rows' own."""
@@ -69,7 +71,13 @@ def warn_of_repeats(texts: list[str]) -> None:
 
 
 def find_logged(
-    frame: pl.DataFrame, wanted: str | None, source: str, labels: LabelSet | None, known: Conversation | None = None
+    frame: pl.DataFrame,
+    wanted: str | None,
+    source: str,
+    labels: LabelSet | None,
+    known: Conversation | None = None,
+    several: bool = False,
+    blanks: Blanks = "auto",
 ) -> LoggedTable | None:
     """Take the column `wanted` or, in a log of calls, its answers. Calls that are not the `known` one are left out."""
     is_log = all(matching(frame.columns, name) for name in log.COLUMNS)
@@ -79,16 +87,18 @@ def find_logged(
 
     conversation = None
     if is_log:
-        frame, conversation = _calls_of_one_prompt(frame, column, source, labels, known)
+        frame, conversation = _calls_of_one_prompt(frame, column, source, labels, known, several)
     blank = log.NO_ANSWER if is_log else None  # Every row of a log of calls was asked.
     replies = [cell if cell and cell.strip() else blank for cell in as_text(frame[column])]
+    if several:
+        replies = settle_blanks(replies, blanks, f'the column "{column}"', set())
     marks = matching(frame.columns, log.RANDOM)
     random = _truth_values(frame, marks[0], source) if marks else np.ones(len(frame), bool)
     return LoggedTable(frame.drop(column, *marks), column, replies, random, conversation)
 
 
 def _calls_of_one_prompt(
-    frame: pl.DataFrame, column: str, source: str, labels: LabelSet | None, known: Conversation | None
+    frame: pl.DataFrame, column: str, source: str, labels: LabelSet | None, known: Conversation | None, several: bool
 ) -> tuple[pl.DataFrame, Conversation]:
     request_column, text_column = (matching(frame.columns, name)[0] for name in (log.REQUEST, log.TEXT))
     requests = _requests(as_text(frame[request_column]).to_list(), source)
@@ -97,10 +107,9 @@ def _calls_of_one_prompt(
     conversation = known if known and known.logged else None
     if conversation is None:
         replies = as_text(frame[column]).fill_null("").to_list()
-        reader = LabelReader.of(labels) if labels else None
-        names_one = {
-            each: (reader.named(Reply(each)) if reader else bare_label(each)) is not None for each in set(replies)
-        }
+        reader = reader_of(labels) if labels else None
+        bare = bare_list if several else bare_label
+        names_one = {each: (reader.named(Reply(each)) if reader else bare(each)) is not None for each in set(replies)}
         rows = [row for row, reply in enumerate(replies) if names_one[reply]] or range(len(replies))
         conversation = usual_conversation([requests[row] for row in rows], [messages[row] for row in rows])
 

@@ -93,7 +93,7 @@ class Loop:
         given = (
             answers[key].truth if key in answers else known for key, known in zip(pool.keys, pool.truth, strict=True)
         )
-        return np.fromiter(given, int, len(pool))
+        return self.task.labels.array(given)
 
     def open_rows(self, truth: np.ndarray) -> np.ndarray:
         """Give the indices of the rows that are still to be asked about, in order."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -39,7 +40,7 @@ class ScoredRows:
     cells: pl.DataFrame
     """The text columns as the user has them."""
     truth: np.ndarray
-    """Each row's label, or `UNTOLD`, or `UNASKED`."""
+    """The code of each row's answer, or `UNTOLD`, or `UNASKED`."""
     outputs: Mapping[str, Outputs]
     """Each policy's probabilities and novelty."""
 
@@ -72,17 +73,16 @@ class ScoredRows:
     def evidence(self, task: Task, policy: str, goal: Goal) -> Evidence:
         """A row that nobody could tell counts against every claim that it could count against."""
         probabilities = self.outputs[policy]["probabilities"]
-        decisions = task.decide(probabilities)
-
         labels = {}
         for label in goal.labels:
             position = task.labels.values.index(label)
-            given = decisions == position
-            true = np.where(self.truth == UNTOLD, ~given, self.truth == position)
+            given = task.labels.indicators(task.decide(probabilities))[:, position]
+            true = np.where(self.truth == UNTOLD, ~given, task.labels.indicators(self.truth)[:, position])
             labels[label] = LabelEvidence(given, probabilities[:, position].astype(float), true)
-
         loss = np.where(self.truth == UNASKED, np.nan, task.loss(probabilities, self.truth))
-        return Evidence(task.confidence(probabilities), self.outputs[policy]["novelty"], loss, labels)
+        return Evidence(
+            task.confidence(probabilities), self.outputs[policy]["novelty"], loss, labels, partial=task.labels.several
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,8 @@ class KeptRows:
 
     def save(self, run: Path, manifest: Manifest) -> None:
         table = pl.concat(
-            [_frame(getattr(self, part), part) for part in PARTS if getattr(self, part) is not None], how="diagonal"
+            [_frame(getattr(self, part), part, manifest) for part in PARTS if getattr(self, part) is not None],
+            how="diagonal",
         )
         about = {"format": FORMAT, "model": manifest.sha256[GRAPH], "source": self.source}
         with atomic_file(run / FOLDER / ROWS) as draft:
@@ -134,8 +135,13 @@ def keys_of(texts: list[str]) -> list[str]:
     return [f"{number:016x}" for number in text_hashes(texts, HASH_SEED)]
 
 
-def _frame(rows: ScoredRows, part: str) -> pl.DataFrame:
-    columns = {"cells": rows.cells.to_struct(), "truth": rows.truth.astype(np.int64)}
+def _frame(rows: ScoredRows, part: str, manifest: Manifest) -> pl.DataFrame:
+    """The code of several labels may exceed 64 bits, so it is stored in decimal digits."""
+    digits = pl.Series(list(map(str, rows.truth)), dtype=pl.String)
+    columns: dict[str, Any] = {
+        "cells": rows.cells.to_struct(),
+        "truth": digits if manifest.labels.several else digits.cast(pl.Int64),
+    }
     for name, outputs in rows.outputs.items():
         columns |= {f"{key} {name}": outputs[key].astype(np.float32) for key in OUTPUTS}
     return pl.DataFrame(columns).with_columns(part=pl.lit(part))
@@ -145,4 +151,4 @@ def _part(table: pl.DataFrame, part: str, manifest: Manifest) -> ScoredRows:
     frame = table.filter(pl.col("part") == part)
     policies = () if part == "picks" else manifest.policies
     outputs = {name: {key: frame[f"{key} {name}"].to_numpy() for key in OUTPUTS} for name in policies}
-    return ScoredRows(frame["cells"].struct.unnest(), frame["truth"].to_numpy(), outputs)
+    return ScoredRows(frame["cells"].struct.unnest(), manifest.labels.array(frame["truth"]), outputs)

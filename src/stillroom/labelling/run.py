@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.run_folder import METRICS, MODEL
-from stillroom.data.task import Task
+from stillroom.data.several_labels import task_of
 from stillroom.inference.folder import MANIFEST, Manifest
 from stillroom.inference.policy import GRAPH, Policy
 from stillroom.labelling.answers import Answer, AnswerStore
@@ -42,7 +42,13 @@ class Run:
         goal = claims.goal(manifest.labels, otherwise=usual_goal(certificate))
         reached = certificate.certified and certificate.against == "labels" and certificate.goal == goal
         kept = KeptRows.load(path, manifest)
-        loop = Loop(Task(manifest.labels), kept, goal, manifest.default_policy, policy.rule if reached else None)
+        loop = Loop(
+            task_of(manifest.labels, manifest.decision),
+            kept,
+            goal,
+            manifest.default_policy,
+            policy.rule if reached else None,
+        )
         return cls(path, manifest, loop, AnswerStore(path, manifest.labels))
 
     @property

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import LabelSet, label_key
-from stillroom.core.settings import Checked, CheckedWithTable, within
+from stillroom.core.settings import Checked, CheckedWithLabels, within
 from stillroom.core.tables.names import listed
 from stillroom.trust.goal import Goal, Measure, Requirement
 
@@ -62,9 +62,9 @@ class AgreementSettings(ClaimSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CertifySettings(AgreementSettings, CheckedWithTable):
+class CertifySettings(AgreementSettings, CheckedWithLabels):
     def __post_init__(self) -> None:
-        CheckedWithTable.__post_init__(self)
+        CheckedWithLabels.__post_init__(self)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from stillroom.core.progress import counted
 from stillroom.data.task import Task
 from stillroom.inference.assessment import Figures, per_class, weak_spots
 from stillroom.inference.policy import Policy
-from stillroom.inference.verdict import conditions, naming, percent, promise, refusals
+from stillroom.inference.verdict import MISMATCH, conditions, naming, percent, promise, refusals
 from stillroom.inference.weakness import Weakness, weakest_label
 from stillroom.labelling.rows import UNASKED, ScoredRows
-from stillroom.trust.bounds import highest_error
+from stillroom.trust.bounds import highest_loss
 from stillroom.trust.certificate import Certificate, Claim
 from stillroom.trust.evidence import Evidence
 
@@ -66,7 +66,10 @@ def summarise(
     if complete and len(scored):
         right = "is right on" if certificate.against == "labels" else "agrees on"
         scope = " of those that have an answer to compare with" if certificate.refused else ""
-        errors.append(f"If it sets no row aside, it {right} {1 - scored.wrong.mean():.0%}{scope}.")
+        finding = f"it {right} {1 - scored.wrong.mean():.0%}{scope}"
+        if task.labels.several:
+            finding = "its micro F1 is {micro_f1:.2f} and its macro F1 {macro_f1:.2f}".format(**scored.f1_scores())
+        errors.append(f"If it sets no row aside, {finding}.")
     weakness = weakest_label(scored, answered, [rows.texts[row] for row in known], task.labels.values)
     return Summary(
         usable=_usable(certificate),
@@ -97,26 +100,31 @@ def _errors(policy: Policy, evidence: Evidence, risk: float, from_votes: bool) -
         return ["It answered none of the held-out rows."]
     answers = f"its {counted(answered, 'answer')} on held-out rows"
     if certificate.goal.is_agreement:
+        errors = round(certificate.claims[0].loss)
         share = f"{errors / certificate.rows:.1%}"
         rows = counted(certificate.rows, "held-out row")
         differing = f"The final answer differed from your LLM's on {errors:,} of {rows} ({share})."
-        return [differing, *([] if certificate.certified else _shortfall(certificate.claims[0], risk))]
+        return [differing, *([] if certificate.certified else _shortfall(certificate.claims[0], evidence, risk))]
     if certificate.against == "teacher":
         teacher = "the most voted label" if from_votes else "the teacher's"
+        differ = int(evidence.observed(policy.rule).lost.sum())
         return [
             "That is not known yet: no true label has checked it.",
-            f"Of {answers}, {errors:,} differ from {teacher}.",
+            f"Of {answers}, {differ:,} differ from {teacher}.",
         ]
 
     sentences = []
     if answered == certificate.answered:  # A claim about precision alone leaves other answers without a label.
-        sentences.append(f"{errors:,} of {answers} {_were(errors)} wrong ({errors / answered:.1%}).")
+        if certificate.several_labels:
+            sentences.append(f"In {answers}, the {MISMATCH} was {errors / answered:.1%}.")
+        else:
+            sentences.append(f"{errors:,} of {answers} {_were(errors)} wrong ({errors / answered:.1%}).")
     for claim in certificate.claims:
         if claim.label is not None:
             sentences.append(_about_a_label(claim, policy, evidence))
         if not certificate.certified and certificate.representative:
-            sentences += _shortfall(claim, risk)
-    if not certificate.certified and all(_within(claim, risk) for claim in certificate.claims):
+            sentences += _shortfall(claim, evidence, risk)
+    if not certificate.certified and all(_within(claim, evidence, risk) for claim in certificate.claims):
         sentences.append("That is no pass: the planned test failed, and this threshold was chosen afterwards.")
     return sentences
 
@@ -129,27 +137,27 @@ def _about_a_label(claim: Claim, policy: Policy, evidence: Evidence) -> str:
         )
     set_aside = int((evidence.observed(policy.rule, claim).counted & ~evidence.answered(policy.rule)).sum())
     return (
-        f'Of {counted(claim.rows, "row")} that truly are "{claim.label}", {errors:,} got another label, and'
+        f'Of {counted(claim.rows, "row")} that truly are "{claim.label}", {errors:,} did not get it, and'
         f" {set_aside:,} {_were(set_aside)} set aside. Those count as found, so somebody must look at them."
     )
 
 
-def _shortfall(claim: Claim, risk: float) -> list[str]:
+def _shortfall(claim: Claim, evidence: Evidence, risk: float) -> list[str]:
     """Say why a count that looks good is no pass."""
-    if _within(claim, risk):
+    if _within(claim, evidence, risk):
         return []
     if claim.loss > claim.limit * claim.rows:
         return [f"That is above the limit of {percent(claim.limit)}."]
-    highest = np.ceil(1000 * highest_error(round(claim.loss), claim.rows, risk)) / 1000
+    highest = np.ceil(1000 * highest_loss(claim.loss, claim.rows, risk, evidence.is_fractional(claim))) / 1000
     return [
         f"That is no pass: with so few rows, the true share could be as high as {percent(highest)}, and the limit is"
         f" {percent(claim.limit)}."
     ]
 
 
-def _within(claim: Claim, risk: float) -> bool:
-    return highest_error(round(claim.loss), claim.rows, risk) <= claim.limit
+def _within(claim: Claim, evidence: Evidence, risk: float) -> bool:
+    return highest_loss(claim.loss, claim.rows, risk, evidence.is_fractional(claim)) <= claim.limit
 
 
-def _were(count: int) -> str:
+def _were(count: float) -> str:
     return "was" if count == 1 else "were"

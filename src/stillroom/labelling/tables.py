@@ -11,7 +11,9 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.labels import label_key
 from stillroom.core.progress import counted, notice, progress, warn
 from stillroom.core.run_folder import MODEL
-from stillroom.core.tables.columns import choose_label_column, choose_text_columns, joined_texts, label_values
+from stillroom.core.settings import CheckedWithLabels
+from stillroom.core.tables.columns import choose_text_columns, joined_texts
+from stillroom.core.tables.label_lists import find_labels
 from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tokens import tokenize
@@ -47,16 +49,21 @@ class GivenRows:
     """Whether the table's heading says that a model chose its rows."""
 
 
-def read_given(run: Run, frame: pl.DataFrame, name: str, options: TableOptions) -> GivenRows:
+def read_given(run: Run, frame: pl.DataFrame, name: str, options: CheckedWithLabels) -> GivenRows:
     columns = choose_text_columns(frame, options, name, run.manifest.text_columns)
     picked_columns = [column for column in frame.columns if holds_picked_labels(column)]
     if picked_columns and options.label_column is None:
         options = replace(options, label_column=picked_columns[0])
-    column = choose_label_column(frame, options, name, columns, run.manifest.labels)
-    if column is None or not any(values := label_values(frame, column)):
+    labels = run.manifest.labels
+    is_sheet = Path(name).name.lower().startswith((TO_LABEL, TO_IMPROVE))  # It says that a blank is a skipped row.
+    blanks = "unknown" if is_sheet and options.blank_labels == "auto" else options.blank_labels
+    found = find_labels(frame, options, name, columns, labels, labels.several, blanks)
+    if found is None or not any(values := found.cells(frame)):
         raise StillroomError(f"{name} holds no labels. Fill in its label column, or name that with --label-column.")
 
-    return _unseen(run, name, joined_texts(frame, columns), _encoded(run, values, name), holds_picked_labels(column))
+    return _unseen(
+        run, name, joined_texts(frame, columns), _encoded(run, values, name), holds_picked_labels(found.single)
+    )
 
 
 def read_logged(run: Run, logged: LoggedTable, name: str, options: TableOptions) -> GivenRows:
@@ -180,7 +187,9 @@ def _encoded(run: Run, values: list[str | None], name: str) -> np.ndarray:
     labels = run.manifest.labels
     untold = np.array([label_key(value or "") == CANNOT_TELL for value in values])
     untold &= CANNOT_TELL not in labels.positions()
-    codes = np.array(labels.encode([None if skip else value for value, skip in zip(values, untold, strict=True)], name))
+    codes = labels.array(
+        labels.encode([None if skip else value for value, skip in zip(values, untold, strict=True)], name)
+    )
     return np.where(untold, UNTOLD, np.where(codes == NO_LABEL, UNASKED, codes))
 
 
@@ -238,7 +247,9 @@ def _features(run: Run, rows: ScoredRows) -> Features:
     outputs = rows.outputs[run.manifest.default_policy]
     task = run.loop.task
     probabilities = outputs["probabilities"]
-    return Features(task.confidence(probabilities), outputs["novelty"], task.decide(probabilities), np.zeros(len(rows)))
+    return Features(
+        task.confidence(probabilities), outputs["novelty"], task.leading(probabilities), np.zeros(len(rows))
+    )
 
 
 def _alike(run: Run, sample: ScoredRows, others: ScoredRows) -> bool:

@@ -15,7 +15,7 @@ from stillroom.llm import cache
 from stillroom.llm.chat import Chat, Stopped, estimated_tokens
 from stillroom.llm.completions import Refused
 from stillroom.llm.conversation import Body, Conversation, usual_replies
-from stillroom.llm.replies import LabelReader
+from stillroom.llm.listed_replies import reader_of
 from stillroom.llm.settings import RemoteSettings
 
 NAMED_NONE = -1
@@ -24,7 +24,8 @@ REST_SECONDS = 10.0  # After a failure, texts fail at once for this long, so tha
 
 class Said(NamedTuple):
     label: int | None
-    """It is `NAMED_NONE` if the reply named no label or was refused, and None if there was no reply."""
+    """The answer's code. It is `NAMED_NONE` if the reply named no label or was refused, and None if there was no
+    reply."""
     reply: str | None = None
     """It is None for an answer from the cache, which holds no text."""
     tokens: tuple[int, int] = (0, 0)
@@ -41,11 +42,14 @@ class Asker:
         self.chat = chat
         self.conversation = conversation
         self.model = model or conversation.body("").get("model") or chat.only_model()
-        self.reader = LabelReader.of(labels)
+        self.reader = reader_of(labels)
+        self.several = labels.several
         self.pool = ThreadPoolExecutor(remote.concurrency)
         self.max_tokens = remote.max_tokens
         self.failure: StillroomError | None = None
-        self._identity = fingerprint("label", chat.url, chat.extra_body, labels.names, labels.values)
+        self._identity = fingerprint(
+            "labels" if labels.several else "label", chat.url, chat.extra_body, labels.names, labels.values
+        )
         self._rests_until = 0.0
 
     def body(self, text: str) -> Body:
@@ -57,7 +61,7 @@ class Asker:
 
     def cached(self, texts: Sequence[str]) -> list[Said | None]:
         found = cache.recall([self._key(text) for text in texts])
-        return [each and Said(int(each[0][0]), None, (int(each[0][1]), int(each[0][2]))) for each in found]
+        return [each and self._restored(each[0]) for each in found]
 
     def ask(self, texts: Sequence[str], afresh: Collection[str] = ()) -> Iterator[Said]:
         """Yield each text's answer, in order. Copies of a text share one call. Those in `afresh` skip the cache."""
@@ -93,7 +97,7 @@ class Asker:
             label = self.reader.named(reply)
             tokens = (reply.tokens_in or estimated_tokens(body["messages"]), reply.tokens_out or 1)
             said = Said(NAMED_NONE if label is None else label, reply.text, tokens, paid=True)
-        cache.remember([self._key(text)], np.array([[said.label, *said.tokens]]), time.monotonic() - start)
+        cache.remember([self._key(text)], self._stored(said)[None], time.monotonic() - start)
         return said
 
     def wording(self, texts: Sequence[str], said: Sequence[Said], labels: LabelSet) -> dict[str, str]:
@@ -117,6 +121,17 @@ class Asker:
     def close(self) -> None:
         self.chat.stop.set()
         self.pool.shutdown(cancel_futures=True)
+
+    def _stored(self, said: Said) -> np.ndarray:
+        """The cache holds float32, so a code of several labels is stored as 0, with its bytes after the tokens."""
+        assert said.label is not None
+        if not self.several or said.label == NAMED_NONE:
+            return np.array([said.label, *said.tokens])
+        return np.array([0, *said.tokens, *said.label.to_bytes(said.label.bit_length() // 8 + 1, "little")])
+
+    def _restored(self, stored: np.ndarray) -> Said:
+        label, tokens_in, tokens_out, *code = map(int, stored)
+        return Said(label + int.from_bytes(code, "little"), None, (tokens_in, tokens_out))
 
     def _key(self, text: str) -> str:
         return fingerprint(self._identity, self.body(text))

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stillroom.core.labels import LabelSet
-from stillroom.llm.wording import INSTRUCTION, Prompt
+from stillroom.llm.listed_replies import listed_reply, usual_listing
+from stillroom.llm.wording import INSTRUCTION, LIST_INSTRUCTION, LIST_PROMPT, LIST_QUESTION, Prompt, build_prompts
 
 Body = dict[str, Any]
 
@@ -35,14 +36,31 @@ class Conversation:
     logged: bool = False
     """Whether it comes from a log. If not, its model and its sampling settings are unknown, and any fit."""
     replies: dict[str, str] = field(default_factory=dict)
-    """How the LLM words each label. A label whose wording is not known has no entry."""
+    """How the LLM words each label. A label whose wording is not known has no entry.
+
+    Where a row may have several labels, the entries are those of `usual_listing`.
+    """
 
     @classmethod
-    def of_prompt(cls, prompt: Prompt, instructed: bool, model: str | None = None) -> "Conversation":
-        """An `instructed` prompt first asks for a bare label. A prompt of the user's own is sent as it is."""
+    def of_prompt(cls, prompt: Prompt, instruction: str | None, model: str | None = None) -> "Conversation":
+        """A built-in prompt follows an `instruction`. A prompt of the user's own has none, and is sent as it is."""
         body = {"messages": [{"role": "user", "content": ""}]} | ({"model": model} if model else {})
-        before = f"{INSTRUCTION}\n\n{prompt.parts[0]}" if instructed else prompt.parts[0]
+        before = f"{instruction}\n\n{prompt.parts[0]}" if instruction else prompt.parts[0]
         return cls(request=json.dumps(body, sort_keys=True), before=before, after=prompt.parts[-1])
+
+    @classmethod
+    def built_in(cls, labels: LabelSet, question: str | None = None, model: str | None = None) -> "Conversation":
+        descriptions = [label.description for label in labels.labels]
+        if labels.several:
+            prompt = build_prompts(labels.names, descriptions, question or LIST_QUESTION, [LIST_PROMPT])[0]
+            return cls.of_prompt(prompt, LIST_INSTRUCTION, model)
+        return cls.of_prompt(build_prompts(labels.names, descriptions, question)[0], INSTRUCTION, model)
+
+    def reply(self, prediction: str | list[str], labels: LabelSet) -> str | None:
+        """Give a prediction in the LLM's words, if those are known."""
+        if isinstance(prediction, str):
+            return self.replies.get(prediction)
+        return listed_reply([labels.names[labels.values.index(value)] for value in prediction], self.replies)
 
     def body(self, text: str) -> Body:
         body = json.loads(self.request)
@@ -89,6 +107,9 @@ def usual_replies(answers: Iterable[tuple[str, int, str]], labels: LabelSet) -> 
     Replies that vary from text to text say more than the label, and may quote their row, so none of them is kept. A
     label with too few replies gets the other labels' pattern around its name.
     """
+    if labels.several:
+        return usual_listing({text: (code, reply) for text, code, reply in answers}.values(), labels)
+
     given: list[dict[str, str]] = [{} for _ in labels.values]
     for text, label, reply in answers:
         given[label].setdefault(" ".join(text.casefold().split()), reply)

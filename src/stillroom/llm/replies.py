@@ -62,7 +62,7 @@ class LabelReader:
 
     def named(self, reply: Reply) -> int | None:
         """Give the one label that the reply is, opens with, holds as JSON, or names in a sentence."""
-        text = _after_thinking(reply.text).strip()
+        text = after_thinking(reply.text).strip()
         if (values := _json_values(text)) is not None:
             return _only({self._exact[key] for key in map(_folded, values) if key in self._exact})
         if not reply.cut_off and (label := self._exact.get(_folded(text))) is not None:
@@ -70,11 +70,17 @@ class LabelReader:
         if (label := self.opening(reply)) is not None or reply.cut_off:
             return label
 
-        # A label that stands in a sentence with a denial may be the one that is ruled out.
+        return _only(self.mentioned(text))
+
+    def exact(self, word: str) -> int | None:
+        return self._exact.get(_folded(word))
+
+    def mentioned(self, text: str) -> set[int]:
+        """Give the labels that a text names. Give none if one stands beside a denial, since it may be ruled out."""
         sentences = [each for each in re.split(r"(?<=[.!?])\s+|\n", _folded(text)) if self._mentions.search(each)]
         if any(_DENIAL.search(self._mentions.sub(" ", sentence)) for sentence in sentences):
-            return None
-        return _only({self._exact[name] for name in self._mentions.findall(_folded(text))})
+            return set()
+        return {self._exact[name] for name in self._mentions.findall(_folded(text))}
 
     def opening(self, reply: Reply) -> int | None:
         """The label that the reply opens with, alone in its clause. "Not spam" and "spam or ham" name none."""
@@ -141,7 +147,7 @@ class LabelReader:
 
 def bare_label(text: str) -> str | None:
     """Give a reply's own spelling of its label, if it is a few words or JSON with one value. No label need be known."""
-    text = _after_thinking(text).strip()
+    text = after_thinking(text).strip()
     values = _json_values(text)
     if values is not None:
         return _only(set(values)) or None
@@ -150,22 +156,28 @@ def bare_label(text: str) -> str | None:
     return bare if 0 < len(bare.split()) <= _MOST_WORDS_IN_LABEL and "\n" not in bare else None
 
 
-def _json_values(text: str) -> list[str] | None:
-    """Give the values of a JSON object or list. Where an object has a key such as "label", only that one counts."""
-    text = _FENCE.sub("", text).strip()
+def json_value(text: str) -> object:
+    """Give the object or the list that a reply is, or None."""
+    text = _FENCE.sub("", text.strip()).strip()
     if not text.startswith(("{", "[")):
         return None
     try:
-        return _leaves(json.loads(text))
+        return json.loads(text)
     except (ValueError, RecursionError):
         return None
 
 
-def _leaves(value: object) -> list[str]:
+def _json_values(text: str) -> list[str] | None:
+    value = json_value(text)
+    return None if value is None else leaves(value)
+
+
+def leaves(value: object) -> list[str]:
+    """Give the values in some JSON. Where an object has a key such as "label", only that one counts."""
     if isinstance(value, dict):
         value = [each for key, each in value.items() if key.lower() in _LABEL_KEYS] or list(value.values())
     if isinstance(value, list):
-        return [leaf for each in value for leaf in _leaves(each)]
+        return [leaf for each in value for leaf in leaves(each)]
     if value is None or isinstance(value, float):  # A fraction is a confidence.
         return []
     return [value.strip() if isinstance(value, str) else json.dumps(value)]
@@ -184,7 +196,7 @@ def _visible(reply: Reply) -> Sequence[Step]:
     tokens = [step.token for step in reply.steps]
     while len(tokens) > 1 and _END_TOKEN.fullmatch(tokens[-1]):
         tokens.pop()
-    answer = _after_thinking(reply.text).strip()
+    answer = after_thinking(reply.text).strip()
     cue = len(_folded(answer).encode()) - len(_bare(answer).encode())
     start = max(0, b"".join(tokens).rfind(answer.encode())) + cue
     return reply.steps[int(np.searchsorted(np.cumsum(list(map(len, tokens))), start, side="right")) :]
@@ -194,12 +206,12 @@ def _text(tokens: bytes) -> str:
     return tokens.decode(errors="surrogateescape")
 
 
-def _after_thinking(text: str) -> str:
+def after_thinking(text: str) -> str:
     return text.rpartition("</think>")[2]
 
 
 def _bare(text: str) -> str:
-    folded = _folded(_after_thinking(text))
+    folded = _folded(after_thinking(text))
     return _OPENING.sub("", folded, count=1)
 
 

@@ -8,6 +8,11 @@ from stillroom.core.errors import StillroomError
 
 INSTRUCTION = "Reply with exactly one of the labels, and nothing else."  # A chat model reads this first.
 
+# These take the place of the instruction and the paraphrases where a row may have several labels.
+LIST_INSTRUCTION = "Reply with every label that holds, with ; between them, and nothing else. If none does, reply: none"
+LIST_PROMPT = "{text}\n\n{question} Options: {labels}"
+LIST_QUESTION = "Which labels fit this text?"
+
 # Each is a layout and the question that it asks when the user gives none. They are short on purpose: on short texts,
 # most of a teacher's time goes to reading the instruction.
 PARAPHRASES = (

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stillroom.core.metrics import Scored
+from stillroom.core.metrics import Scored, ScoredSets
 from stillroom.reports.plots import (
     MOST_CLASSES_DRAWN,
     budget_plots,
     confusion_plot,
     epistemic_plot,
     leaving_plot,
+    misses_plot,
     reliability_plot,
     risk_plot,
     speed_plot,
@@ -54,9 +55,13 @@ def model_card(model: Values, metrics: Values) -> str:
 def _plots(
     scored: Mapping[str, Scored], student: Values, labels: Sequence[str], max_error: float | None, truth: str
 ) -> Values:
+    several = isinstance(scored["student"], ScoredSets)
     return {
+        "several": several,
         "risk": risk_plot(scored, max_error, student["coverage"], student["accepted_error"]),
         "reliability": reliability_plot(scored),
-        "confusion": confusion_plot(scored["student"], labels, truth),
+        "confusion": misses_plot(scored["student"], labels)
+        if several
+        else confusion_plot(scored["student"], labels, truth),
         "classes_drawn": MOST_CLASSES_DRAWN if len(labels) > MOST_CLASSES_DRAWN else None,
     }

@@ -12,10 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
-from stillroom.core.metrics import Scored, reliability, risk_curve
+from stillroom.core.metrics import Scored, ScoredSets, reliability, risk_curve
 
 COLOURS = {"student": "#0b6e99", "control": "#8a8f98", "teacher": "#d9730d"}
 MOST_CLASSES_DRAWN = 15
+LONGEST_NAME = 18
 MOST_STEPS_DRAWN = 300
 MOST_POINTS = 1000
 LEAST_ERROR_DRAWN = 0.05
@@ -23,7 +24,7 @@ FEWEST_NATS = 1e-4
 
 
 def reliability_plot(systems: Mapping[str, Scored]) -> str:
-    axes = _axes("Confidence", "Share right")
+    axes = _axes("Confidence", "Jaccard index" if isinstance(systems["student"], ScoredSets) else "Share right")
     lowest = 1.0
     for name, scored in reversed(list(systems.items())):
         counts, confidence, accuracy = reliability(scored, bins=10)
@@ -38,7 +39,8 @@ def reliability_plot(systems: Mapping[str, Scored]) -> str:
 
 
 def risk_plot(systems: Mapping[str, Scored], max_error: float | None, coverage: float, error: float | None) -> str:
-    axes = _axes("Rows answered, surest first", "Share of those wrong")
+    error_name = "Their mean 1 − Jaccard" if isinstance(systems["student"], ScoredSets) else "Share of those wrong"
+    axes = _axes("Rows answered, surest first", error_name)
     highest = max(max_error or LEAST_ERROR_DRAWN, error or 0)
     for name, scored in systems.items():
         risk = risk_curve(scored)
@@ -72,12 +74,30 @@ def confusion_plot(scored: Scored, labels: Sequence[str], truth_name: str) -> st
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column + 0.5, row + 0.5, f"{counts[row, column]:,}", ha="center", va="center", color=colour, size=9)
 
-    names = ["".join(filter(str.isprintable, labels[index])) for index in drawn]
-    names = [name if len(name) <= 18 else name[:17] + "…" for name in names]
+    names = [_short(labels[index]) for index in drawn]
     axes.set_xticks(np.arange(len(drawn)) + 0.5, names, rotation=35, ha="right", parse_math=False)
     axes.set_yticks(np.arange(len(drawn)) + 0.5, names, parse_math=False)
     axes.set(xlabel="Predicted", ylabel=truth_name)
     axes.invert_yaxis()
+    return _image(axes)
+
+
+def misses_plot(scored: Scored, labels: Sequence[str]) -> str:
+    """Where a row may have several labels, this takes the place of the confusion matrix."""
+    true, given, hits = scored.tallies(len(labels))
+    drawn = np.argsort(2 * hits - true - given, kind="stable")[:MOST_CLASSES_DRAWN]
+    axes = _plain_axes("Rows", "", (4.4, 1.4 + 0.22 * len(drawn)))
+    start = np.zeros(len(drawn))
+    for name, counts, colour in (
+        ("rightly given", hits, "student"),
+        ("missed", true - hits, "control"),
+        ("wrongly given", given - hits, "teacher"),
+    ):
+        axes.barh(range(len(drawn)), counts[drawn], left=start, color=COLOURS[colour], label=name)
+        start += counts[drawn]
+    axes.set_yticks(range(len(drawn)), [_short(labels[index]) for index in drawn], parse_math=False, size=9)
+    axes.invert_yaxis()
+    axes.figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=8)
     return _image(axes)
 
 
@@ -173,6 +193,11 @@ def change_plot(names: Sequence[str], probes: Sequence[Mapping[str, Any]], title
     if percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _image(axes)
+
+
+def _short(label: str) -> str:
+    name = "".join(filter(str.isprintable, label))
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
 
 
 def _plain_axes(horizontal: str, vertical: str, size: tuple[float, float] = (4.4, 3.6)) -> Axes:

@@ -16,8 +16,9 @@ from stillroom.core.tables.json_lines import mended
 from stillroom.inference.fallback import FALLBACK, STUDENT, Fallback
 from stillroom.llm.asking import NAMED_NONE
 from stillroom.llm.conversation import Body, split_call
+from stillroom.llm.listed_replies import reader_of
 from stillroom.llm.log import SHORTEST_KEY, CallLog
-from stillroom.llm.replies import LabelReader, Reply
+from stillroom.llm.replies import Reply
 from stillroom.serving.upstream import PREFIX, WHO_ANSWERED, Upstream
 
 CHAT = f"{PREFIX}/chat/completions"
@@ -42,7 +43,7 @@ class ChatRoutes:
         self.count = count
         self.fallback = fallback
         self.classify = classify
-        self.reader = LabelReader.of(fallback.labels) if fallback else None
+        self.reader = reader_of(fallback.labels) if fallback else None
 
     def add_to(self, app: FastAPI) -> None:
         """It must come after the server's own routes, since it takes all that is left under /v1."""
@@ -66,8 +67,8 @@ class ChatRoutes:
         own = None
         random_sample = True
         if fallback and row:
-            reply = None if row["abstain"] else fallback.conversation.replies.get(row["prediction"])
-            own = None if reply is None else fallback.labels.values.index(row["prediction"])
+            reply = None if row["abstain"] else fallback.conversation.reply(row["prediction"], fallback.labels)
+            own = None if reply is None else fallback.labels.code(row["prediction"])
             random_sample = fallback.audit.watch.alarmed or random.random() < fallback.share
             if reply is not None and not random_sample:
                 self.count(STUDENT)

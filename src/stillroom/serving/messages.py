@@ -48,8 +48,12 @@ class Answer(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    prediction: str | None = Field(description="The likeliest label. Rely on it only where abstain is false.")
-    confidence: float | None = Field(description="The probability that the prediction is right.")
+    prediction: str | list[str] | None = Field(
+        description="The likeliest label, or a list if a text may have several. Rely on it only where abstain is false."
+    )
+    confidence: float | None = Field(
+        description="The probability that the prediction is right. For a list, its expected Jaccard index."
+    )
     aleatoric: float | None = Field(description="Doubt that lies in the text, in nats.")
     epistemic: float | None = Field(description="The teacher's disagreement, in nats. Null if the model learned none.")
     novelty: float | None = Field(description="The share of familiar rows that are less unusual than this one.")

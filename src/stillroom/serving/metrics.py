@@ -58,7 +58,8 @@ class Metrics:
             self._recent.append(reason or "answered")
             self._rows.labels(reason or "answered").inc()
             if reason is None:
-                self._labels.labels(prediction).inc()
+                for label in [prediction] if isinstance(prediction, str) else prediction:
+                    self._labels.labels(label).inc()
             if novelty is not None:
                 self._novelty.observe(novelty)
 

@@ -49,7 +49,7 @@ class Calibrator:
         trained = np.sort(roles.training)[: max(NOVELTY_ROWS, NOVELTY_ROWS_PER_CLASS * len(rows.labels))]
         self.trained_rows = rows[trained]
         self.trained = learner.tokens(self.trained_rows.texts)
-        self.trained_classes = self.task.decide(supervision.targets(trained).mean)
+        self.trained_classes = self.task.leading(supervision.targets(trained).mean)
 
         self.held_out_rows = rows[np.r_[roles.tuning, roles.reference]]
         self.held_out = learner.tokens(self.held_out_rows.texts)
@@ -57,12 +57,12 @@ class Calibrator:
         self.targets = supervision.targets(roles.tuning).mean[self.judged]
 
     def truth(self) -> np.ndarray:
-        truth = np.full(len(self.held_out), NO_LABEL)
-        truth[self.judged] = self.task.decide(self.targets)
+        truth = self.task.labels.array([NO_LABEL] * len(self.held_out))
+        truth[self.judged] = self.task.meant(self.targets)
         return truth
 
     def temperature(self, held_out_logits: np.ndarray) -> float:
-        return fit_temperature(held_out_logits[self.judged], self.targets)
+        return fit_temperature(held_out_logits[self.judged], self.targets, self.task.link)
 
     def quantize(self, graph: onnx.ModelProto, work: Path) -> None:
         texts = self.supervision.rows.texts_at(self.supervision.roles.training[:SCALE_ROWS])
@@ -89,7 +89,7 @@ class Calibrator:
         trained = {name: values[: len(self.trained)] for name, values in trained.items()}
         novelty = fit_novelty(trained, self.trained_classes, held_out)
         temperature = self.temperature(held_out["logits"])
-        add_trust(graph, len(self.task.labels), temperature, novelty)
+        add_trust(graph, len(self.task.labels), temperature, novelty, self.task.link)
 
         def calibrated(raw: Outputs) -> Outputs:
             probabilities = self.task.probabilities(raw["logits"], temperature)

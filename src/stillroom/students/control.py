@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 
+from stillroom.core.links import SOFTMAX
 from stillroom.data.targets import Targets
 from stillroom.trust.calibration import fit_temperature
 
@@ -51,21 +51,25 @@ def fit_regression(
         features = ((embeddings - centre) / scale).astype(np.float32)
 
     row_weights = targets.weight[:, None].astype(np.float32)
-    wanted = row_weights * targets.mean.astype(np.float32)
+    wanted = targets.mean.astype(np.float32)
+    link = targets.link
+    even = link.probabilities(np.zeros(classes))
+    centre_weight = CENTRE_WEIGHT / even[0]
     total = float(row_weights.sum())
-    penalty = (2 if classes == 2 else 1) / strength  # Of two labels, scikit-learn penalises the weights' difference.
+    # Of two labels that exclude each other, scikit-learn penalises the weights' difference.
+    penalty = (2 if classes == 2 and link is SOFTMAX else 1) / strength
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weight = flat[:-classes].reshape(width, classes)
         bias = flat[-classes:]
-        log_probs = log_softmax(features @ weight.astype(np.float32) + bias.astype(np.float32), axis=1)
-        misses = row_weights * np.exp(log_probs) - wanted
-        at_centre = log_softmax(bias)
+        logits = features @ weight.astype(np.float32) + bias.astype(np.float32)
+        misses = row_weights * (link.probabilities(logits) - wanted)
 
-        likelihood = (wanted * log_probs).sum(dtype=float) + CENTRE_WEIGHT * at_centre.sum()
+        likelihood = (row_weights[:, 0] * link.log_likelihood(logits, wanted)).sum(dtype=float)
+        likelihood += centre_weight * link.log_likelihood(bias, even)
         value = penalty * (weight**2).sum() / 2 - likelihood
         by_weight = features.T @ misses + penalty * weight
-        by_bias = misses.sum(0, dtype=float) + CENTRE_WEIGHT * (classes * np.exp(at_centre) - 1)
+        by_bias = misses.sum(0, dtype=float) + centre_weight * (link.probabilities(bias) - even)
         return value / total, np.r_[by_weight.ravel(), by_bias] / total
 
     first = np.r_[start.weight.T.ravel(), start.bias] if start else np.zeros((width + 1) * classes)
@@ -81,8 +85,8 @@ def tuned_regression(
 
     def loss(regression: Regression) -> float:
         logits = regression.logits(held_out)
-        log_probs = log_softmax(logits / fit_temperature(logits, held_out_targets.mean), axis=1)
-        return float(-(held_out_targets.weight * (held_out_targets.mean * log_probs).sum(1)).mean())
+        logits = logits / fit_temperature(logits, held_out_targets.mean, targets.link)
+        return float(-(held_out_targets.weight * targets.link.log_likelihood(logits, held_out_targets.mean)).mean())
 
     fitted: list[Regression] = []
     for strength in STRENGTHS:

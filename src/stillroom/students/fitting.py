@@ -64,7 +64,7 @@ def fit_student(
     def held_out_loss() -> float:
         # Overconfidence alone is no reason to stop, because calibration will remove it.
         outputs = _run(student, hardware, held_out[0])
-        temperature = fit_temperature(outputs.logits.numpy(), held_out[1].mean)
+        temperature = fit_temperature(outputs.logits.numpy(), held_out[1].mean, targets.link)
         return student.head.loss(outputs.logits / temperature, None, held_out[1]).item()
 
     with accelerated(student, hardware.dtype):

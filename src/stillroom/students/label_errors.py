@@ -45,7 +45,8 @@ def find_label_errors(
         targets = supervision.targets(training)
         logits = cross_validated_predictions(embed(rows.texts_at(training)), targets)
         which = np.r_[which, training]
-        probabilities = np.vstack([probabilities, task.probabilities(logits, fit_temperature(logits, targets.mean))])
+        temperature = fit_temperature(logits, targets.mean, task.link)
+        probabilities = np.vstack([probabilities, task.probabilities(logits, temperature)])
 
     # Picked rows were picked for being hard, so a model's doubt says nothing of their labels.
     probabilities = probabilities[rows.sampled[which]]

@@ -3,6 +3,7 @@
 import torch
 from torch.distributions import Dirichlet
 
+from stillroom.core.links import SIGMOID, Link
 from stillroom.data.targets import Targets
 
 NEGLIGIBLE_NATS = 1e-3  # Disagreements below this all count as none.
@@ -16,7 +17,14 @@ def dirichlet_epistemic(probabilities: torch.Tensor, precision: torch.Tensor) ->
 
 
 def cross_entropy(logits: torch.Tensor, targets: Targets) -> torch.Tensor:
-    return torch.nn.functional.cross_entropy(logits, torch.as_tensor(targets.mean).to(logits), reduction="none")
+    return linked_cross_entropy(logits, torch.as_tensor(targets.mean).to(logits), targets.link)
+
+
+def linked_cross_entropy(logits: torch.Tensor, wanted: torch.Tensor, link: Link) -> torch.Tensor:
+    """It is minus `link.log_likelihood`, in torch."""
+    if link is SIGMOID:
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
+    return torch.nn.functional.cross_entropy(logits, wanted, reduction="none")
 
 
 def epistemic_deviance(logits: torch.Tensor, log_precision: torch.Tensor, targets: Targets) -> torch.Tensor:

@@ -21,7 +21,7 @@ from stillroom.core.batching import length_batches
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import progress
 from stillroom.data.opinions import Opinions
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.llm import cache
 from stillroom.modeling.acceleration import accelerate, accelerated
 from stillroom.modeling.batches import Tokens, model_inputs, sorted_batches
@@ -92,7 +92,7 @@ class LinearisedEnsemble:
         """
         centre, shifts, _ = self._linearised(texts)
         means = (_members(centre, width * shifts).mean() for width in WIDTHS)
-        losses = np.array([Task.scored(mean, truth).nll.mean() for mean in means])
+        losses = np.array([OneLabel.scored(mean, truth).nll.mean() for mean in means])
         self.width = float(WIDTHS[losses <= TOLERATED_LOSS * losses.min()].max(initial=WIDTHS[-1]))
 
     def ask(self, texts: Sequence[str]) -> tuple[Opinions, float]:

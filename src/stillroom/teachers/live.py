@@ -1,6 +1,7 @@
 """The teacher for a certificate of agreement with a live LLM. It makes one call a row, and as few as will do.
 
 Its calls go to a random sample that certifies, a smaller one that tunes, and the rows that stand for most others.
+It is also the endpoint's teacher wherever a row may have several labels, since one reply then lists them all.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,6 +42,7 @@ class LiveTeacher:
 
     def cost(self, development: Rows, held_out: Rows) -> Cost:
         """Which rows will be picked is not known yet, so others stand in for them, and count as calls to make."""
+        held_out = self._affordable(held_out)
         rows, candidates, picks = self._select(development, held_out)
         known = [*held_out.texts, *development.texts_at(rows)]
         missing = [text for text, said in zip(known, self.asker.cached(known), strict=True) if said is None]
@@ -60,6 +62,7 @@ class LiveTeacher:
         return Cost(rows, picks, figures)
 
     def answer(self, development: Rows, held_out: Rows) -> tuple[Teaching, Opinions]:
+        held_out = self._affordable(held_out)
         rows, candidates, picks = self._select(development, held_out)
         sampled_texts = [*development.texts_at(rows), *held_out.texts]
         with closing(self.asker):
@@ -70,9 +73,7 @@ class LiveTeacher:
         said = [*sampled, *picked]
         if unusable := sum(each.label == NAMED_NONE for each in said):
             warn(f"{unusable:,} of {len(said):,} replies named no label, or were refused.")
-        opinions = opinions_of(
-            [NAMED_NONE if each.label is None else each.label for each in said], len(self.task.labels)
-        )
+        opinions = opinions_of([NAMED_NONE if each.label is None else each.label for each in said], self.task.labels)
         further = opinions[len(sampled) :] if picked else None
         teaching = Teaching(
             kind="live",
@@ -88,6 +89,10 @@ class LiveTeacher:
         )
         return teaching, opinions[len(rows) : len(sampled)]
 
+    def _affordable(self, held_out: Rows) -> Rows:
+        """Only an audit of true labels can be larger than this, and it needs the LLM's answers for the report alone."""
+        return held_out[np.arange(min(len(held_out), self.max_rows // 2))]
+
     def _select(self, development: Rows, held_out: Rows) -> tuple[np.ndarray, np.ndarray, int]:
         """Give the random rows, the rows to pick among, and the number of picks."""
         left = max(self.max_rows - len(held_out), 2)
@@ -97,7 +102,8 @@ class LiveTeacher:
         # The rows that follow the random ones are the reference for novelty, and must stay a random sample.
         picks = min(round((1 - RANDOM_SHARE) * left), left - 2, max(len(development) - left - REFERENCE_ROWS, 0))
         first = left - picks + REFERENCE_ROWS
-        return np.arange(left - picks), np.arange(first, len(development))[: CANDIDATES_PER_PICK * picks], picks
+        candidates = first + np.flatnonzero(~development.labelled[first:])[: CANDIDATES_PER_PICK * picks]
+        return np.arange(left - picks), candidates, min(picks, len(candidates))
 
     def _pick(self, texts: list[str], count: int) -> list[str]:
         if not count:

@@ -33,6 +33,8 @@ class Certificate:
     """The number of audit rows that the teacher or the labeller gave no answer for. Any answer to one is wrong."""
     representative: bool = True
     """It is false when the rows with labels or votes are clearly unlike the table's others."""
+    several_labels: bool = False
+    """Whether a row may have several labels. The error is then the mean of one minus the Jaccard index."""
 
     @property
     def goal(self) -> Goal:

@@ -1,7 +1,7 @@
 """A confidence threshold whose error is certified, by fixed-sequence testing (Learn then Test, arXiv 2110.01052).
 
 Scanning thresholds for one that passes would be invalid. Tuning rows fix a sequence of rules, from strict to lenient.
-Audit rows test them in that order, each by an exact binomial test, and the first failure ends the sequence. Whatever
+Audit rows test them in that order, each by a test of `bounds`, and the first failure ends the sequence. Whatever
 the sequence, a rule whose true error exceeds the limit is then passed with a probability of at most the test's risk.
 
 A rule passes only if it passes the test of every requirement. It is false if any one of them is, and that one's test
@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from stillroom.core.hashing import fingerprint
-from stillroom.trust.bounds import allowed_errors
+from stillroom.trust.bounds import allowed_loss
 from stillroom.trust.certificate import Against, Certificate, Claim
 from stillroom.trust.estimate import Plan
 from stillroom.trust.evidence import Evidence
@@ -95,6 +95,7 @@ def certify(candidates: Mapping[str, Candidate], sampling: Sampling, ledger: Led
             answered=int(candidate.audit.answered(rule).sum()),
             refused=sampling.refused,
             representative=sampling.representative,
+            several_labels=candidate.audit.partial,
         )
 
     return Certification(
@@ -120,7 +121,7 @@ def most_lenient_passing(
     failures = np.zeros(len(rules), bool)
     for requirement in requirements:
         counted, errors = np.array([candidate.audit.tally(rule, requirement) for rule in rules]).T + presumed_errors
-        failures |= errors > allowed_errors(counted, requirement.limit, risk)
+        failures |= errors > allowed_loss(counted, requirement.limit, risk, candidate.audit.is_fractional(requirement))
 
     passed = None
     for rule, fails in zip(rules, failures, strict=True):
@@ -144,7 +145,7 @@ def could_pass(candidate: Candidate, goal: Goal, risk: float) -> bool:
             rows = min(int(LABEL_UNDERCOUNT * expected), len(audit))
         else:
             rows = audit.tally(Rule(candidate.floor), requirement)[0]
-        if allowed_errors(rows, requirement.limit, risk) < 0:
+        if allowed_loss(rows, requirement.limit, risk, audit.is_fractional(requirement)) < 0:
             return False
     return True
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import betabinom, binom
 
-from stillroom.trust.bounds import allowed_errors
+from stillroom.trust.bounds import allowed_loss
 from stillroom.trust.evidence import Evidence
 from stillroom.trust.goal import Requirement
 from stillroom.trust.rule import Rule
@@ -28,6 +28,7 @@ class Estimate:
     """The share of all rows that the requirement counts."""
     errors: np.ndarray
     counted: np.ndarray
+    fractional: bool = False
 
     @classmethod
     def of(cls, rows: Evidence, rules: Sequence[Rule], requirement: Requirement) -> "Estimate":
@@ -35,7 +36,9 @@ class Estimate:
         prior = (expected_errors / expected_rows.clip(min=1)).clip(*PRIOR_ERROR_RANGE)
         counted, errors = np.array([rows.tally(rule, requirement) for rule in rules]).T
         share = (expected_rows / len(rows)).clip(max=1)
-        return cls(requirement.limit, share, errors + PRIOR_ROWS * prior, counted + PRIOR_ROWS)
+        return cls(
+            requirement.limit, share, errors + PRIOR_ROWS * prior, counted + PRIOR_ROWS, rows.is_fractional(requirement)
+        )
 
     @property
     def error_rate(self) -> np.ndarray:
@@ -45,7 +48,7 @@ class Estimate:
         """Give the chance that each rule passes on `rows` audit rows."""
         # A rule may answer fewer rows than expected, which matters most where it has only just enough.
         counts = binom.ppf(COVERAGE_QUANTILES[:, None], rows, self.share).astype(int)
-        allowed = allowed_errors(counts, self.limit, risk)
+        allowed = allowed_loss(counts, self.limit, risk, self.fractional)
         errors = np.arange(allowed.max() + 1)[:, None, None]  # SciPy's own `cdf` would loop over the rules in Python.
         chances = betabinom.pmf(errors, counts, self.errors, self.counted - self.errors)
         return (chances * (errors <= allowed)).sum(0).mean(0)
@@ -53,7 +56,7 @@ class Estimate:
     def power_if_exact(self, rows: int, risk: float) -> np.ndarray:
         """Give that chance if the estimate is exactly right."""
         counts = np.floor(rows * self.share)
-        return binom.cdf(allowed_errors(counts, self.limit, risk), counts, self.error_rate)
+        return binom.cdf(allowed_loss(counts, self.limit, risk, self.fractional), counts, self.error_rate)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class Evidence:
     """It holds the labels that a requirement names."""
     unseen_error: float = 0.0
     """The error that the probabilities leave out. A model that was calibrated to a teacher is sure of its mistakes."""
+    partial: bool = False
+    """Whether an answer can be partly right. The task decides that, and never the losses that happened."""
 
     def __len__(self) -> int:
         return len(self.loss)
@@ -59,15 +61,19 @@ class Evidence:
     def answered(self, rule: Rule) -> np.ndarray:
         return rule.answers(self.confidence, self.novelty)
 
-    def tally(self, rule: Rule, requirement: Requirement | None = None) -> tuple[int, int]:
-        """Give the number of rows with a known loss that a measure counts, and the number of errors among them.
+    def is_fractional(self, requirement: Requirement | None) -> bool:
+        """Say whether a measure sums fractions. Only the error does. To the others, a row is either right or wrong."""
+        return self.partial and (requirement is None or requirement.measure == "error")
 
-        Without a requirement, the measure is the error. The binomial test needs whole errors, so any loss above 0
-        counts as one.
+    def tally(self, rule: Rule, requirement: Requirement | None = None) -> tuple[int, float]:
+        """Give the number of rows with a known loss that a measure counts, and the sum of their losses.
+
+        Without a requirement, the measure is the error.
         """
         counted, lost = self.observed(rule, requirement)
         known = np.isfinite(self.loss)
-        return int((counted & known).sum()), int((lost & known).sum())
+        loss = float(self.loss[lost].sum()) if self.is_fractional(requirement) else int((lost & known).sum())
+        return int((counted & known).sum()), loss
 
     def observed(self, rule: Rule, requirement: Requirement | None = None) -> Terms:
         """Mark the rows that a measure counts, and those that count against it."""

@@ -17,12 +17,13 @@ class Watch:
         self.limit = limit
         self.risk = risk
         self.rows = 0
-        self.losses = 0
+        self.losses = 0.0
         self.alarmed = False
         """Once it is set, it stays so."""
         self._ratios = [0.0] * len(ODDS_MULTIPLES)
 
-    def add(self, lost: bool) -> None:
+    def add(self, lost: float) -> None:
+        """Count a row whose loss is `lost`, from 0 to 1."""
         self.rows += 1
         self.losses += lost
         if self.alarmed:
@@ -30,7 +31,7 @@ class Watch:
 
         weight = _weight_beyond(self.rows - 1) - _weight_beyond(self.rows)
         self._ratios = [
-            (ratio + weight) * (multiple if lost else 1) / (1 + (multiple - 1) * self.limit)
+            (ratio + weight) * (1 + (multiple - 1) * lost) / (1 + (multiple - 1) * self.limit)
             for ratio, multiple in zip(self._ratios, ODDS_MULTIPLES, strict=True)
         ]
         self.alarmed = sum(self._ratios) / len(self._ratios) + _weight_beyond(self.rows) >= 1 / self.risk

@@ -5,7 +5,7 @@ import polars as pl
 import torch
 
 from stillroom.data.targets import Examples, Targets
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.choice import Parts
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
@@ -23,7 +23,7 @@ def run(bench: Bench, cell: Cell) -> Result:
     rows = slice(test.start if cell.arm == "unlabelled" else scale.labelled)
 
     logits = read["logits"][rows]
-    mean = Task.probabilities(logits)
+    mean = OneLabel.probabilities(logits)
     mean[: scale.labelled] = np.eye(logits.shape[1])[read["truth"]]
     taught = StageTargets(mean, None if cell.arm == "labels" else logits, cell.seed, scale.steps)
 
@@ -34,7 +34,7 @@ def run(bench: Bench, cell: Cell) -> Result:
         said[str(block)] = fit_exit(views[rows], taught)(torch.from_numpy(views[test])).numpy()
     said["full"] = read["logits"][test]
 
-    right = {name: Task.decide(each) == read["test truth"] for name, each in said.items()}
+    right = {name: OneLabel.decide(each) == read["test truth"] for name, each in said.items()}
     return right | {"trivial": read["test truth"] == np.bincount(read["truth"]).argmax()}
 
 
@@ -50,7 +50,7 @@ def _read(bench: Bench, task: str) -> Result:
         return Examples(rows.texts[part], Targets.of_labels(np.eye(len(rows.labels))[rows.truth[part]]))
 
     labelled = slice(scale.tuning, scale.tuning + scale.labelled)
-    learner = Parts(Task(rows.labels), rows, settings, bench.folder / "scratch").pretrained_learner
+    learner = Parts(OneLabel(rows.labels), rows, settings, bench.folder / "scratch").pretrained_learner
     learner.prepare(examples(labelled), examples(slice(scale.tuning)))
     learner.fit(examples(labelled), examples(slice(scale.tuning)), bench.folder / "scratch" / task)
 

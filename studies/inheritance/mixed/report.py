@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stillroom.core.metrics import auroc
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from studies.comparisons import Finding, Results, Side
 from studies.inheritance import report
 from studies.inheritance.report import advantage
@@ -21,7 +21,7 @@ def measure(result: Result, name: str) -> np.ndarray:
     if not name.startswith("errors"):
         return report.measure(result, name)
     doubt = result["test entropy" if name.endswith("by entropy") else "test epistemic"]
-    wrong = Task.scored(result["probabilities"], result["truth"]).wrong
+    wrong = OneLabel.scored(result["probabilities"], result["truth"]).wrong
     return pseudo_values(_area, doubt, wrong)
 
 

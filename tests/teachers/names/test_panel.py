@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.metrics import f1_score
 
 from stillroom import StillroomError
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.modeling.devices import choose_hardware
@@ -44,7 +44,7 @@ class World:
         return self.truth[[int(text.split()[1]) for text in texts]]
 
     def taught(self, readers, encoders=None, rows=300, held_out=None, **seat):
-        task = Task(self.development.labels)
+        task = OneLabel(self.development.labels)
         seats = [Seat(reader, rows, **{"optional": True} | seat) for reader in readers]
         encoders = encoders or [Encoder(self)]
         teacher = NamesTeacher(
@@ -53,7 +53,7 @@ class World:
         return teacher.answer(self.development, held_out or self.held_out)
 
     def scores(self, teaching):
-        truth, decisions = self.truth_of(self.development.texts), Task.decide(teaching.answers.opinions.mean())
+        truth, decisions = self.truth_of(self.development.texts), OneLabel.decide(teaching.answers.opinions.mean())
         return (truth == decisions).mean(), f1_score(truth, decisions, average="macro")
 
 
@@ -232,7 +232,7 @@ def test_the_members_disagree_more_where_the_teacher_is_wrong():
     world = World(noise=0.5)
     teaching, _ = world.taught([Reader(world, "entailment", 0.8), Reader(world, "prompts", 0.8, seed=2)], rows=10**4)
     opinions = teaching.answers.opinions
-    wrong = Task.decide(opinions.mean()) != world.truth_of(world.development.texts)
+    wrong = OneLabel.decide(opinions.mean()) != world.truth_of(world.development.texts)
 
     assert opinions.epistemic()[wrong].mean() > 1.5 * opinions.epistemic()[~wrong].mean()
     assert all(len(set(row["members"])) > 1 for row in teaching.findings.disputed)

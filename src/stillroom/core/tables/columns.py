@@ -106,12 +106,12 @@ def label_values(frame: pl.DataFrame, column: str) -> list[str | None]:
     if frame[column].dtype.is_nested():
         raise StillroomError(
             f'The column "{column}" holds lists or objects, but a row takes one label. '
-            "Choose another column with --label-column."
+            "Add --multi-label if a row may have several, or choose another column with --label-column."
         )
     return [(cell and cell.strip()) or None for cell in as_text(frame[column])]
 
 
-def _is_id(name: str) -> bool:
+def is_id(name: str) -> bool:
     words = name_words(name)
     return not words or words[-1] in _ID_WORDS or words[0] == "unnamed" or name == "column_1"
 
@@ -136,7 +136,7 @@ def _clear_text_column(frame: pl.DataFrame, options: TableOptions, source: str) 
         for column in frame
         if column.dtype in (pl.String, pl.Categorical, pl.Enum) and column.name not in labels
     }
-    eligible = [name for name in samples if not _is_id(name) and not is_usual(name, LABEL_NAMES)]
+    eligible = [name for name in samples if not is_id(name) and not is_usual(name, LABEL_NAMES)]
     worded = [name for name in eligible if any(letter.isalpha() for cell in samples[name] for letter in cell[:50])]
     prose = [name for name in worded if _is_prose(samples[name])]
 
@@ -171,7 +171,7 @@ def _clear_text_column(frame: pl.DataFrame, options: TableOptions, source: str) 
 
 def _label_candidates(frame: pl.DataFrame, others: list[str], known: LabelSet | None) -> tuple[list[str], list[str]]:
     """Give the columns that clearly hold labels, and those that might."""
-    samples = {name: _sample(frame[name]) for name in others if not _is_id(name) and not frame[name].dtype.is_nested()}
+    samples = {name: _sample(frame[name]) for name in others if not is_id(name) and not frame[name].dtype.is_nested()}
     keys = {name: [label_key(cell) for cell in cells] for name, cells in samples.items()}
     plain = [name for name in others if name_key(name) in ("label", "labels", "label_2")]
     named = [name for name in keys if keys[name] and (is_usual(name, LABEL_NAMES) or name_words(name)[-1] == "label")]

@@ -46,7 +46,9 @@ def sheet_writer(path: Path, name: str) -> Iterator[Callable[[pl.DataFrame], Non
         yield write
 
 
-def fill_label_sheet(path: Path, name: str, frame: pl.DataFrame, label_column: str, labels: Sequence[str]) -> None:
+def fill_label_sheet(
+    path: Path, name: str, frame: pl.DataFrame, label_column: str, labels: Sequence[str], several: bool
+) -> None:
     frame = frame.drop(label_column, strict=False)
     rows = [row for row in zip(*map(as_text, frame), strict=True) if all(_fits(cell or "") for cell in row)]
     if len(rows) < frame.height:
@@ -72,8 +74,11 @@ def fill_label_sheet(path: Path, name: str, frame: pl.DataFrame, label_column: s
         # A list typed into the rule itself is split at commas and capped at 255 characters.
         for number, label in enumerate(labels):
             _write_cell(choices, number, 0, label, text)
+        rule: dict[str, Any] = {"validate": "list", "source": f"=Labels!$A$1:$A${len(labels)}"}
+        if several:  # The list only suggests, since a cell may hold more than one of its entries.
+            hint = "Put ; between the labels. If no label holds, write none. A blank row counts as skipped."
+            rule |= {"show_error": False, "input_message": hint}
         choices.hide()
-        rule = {"validate": "list", "source": f"=Labels!$A$1:$A${len(labels)}"}
         sheet.data_validation(1, frame.width, max(len(rows), 1), frame.width, rule)
 
 

@@ -68,12 +68,14 @@ def table_writer(
                 yield lambda frame: file.write(_json_lines(frame, json_column))
 
 
-def write_label_sheet(target: Path, frame: pl.DataFrame, label_column: str, labels: Sequence[str]) -> None:
+def write_label_sheet(
+    target: Path, frame: pl.DataFrame, label_column: str, labels: Sequence[str], several: bool = False
+) -> None:
     """Write a workbook for a person to fill in: the frame, then an empty column with a drop-down of the labels."""
     from stillroom.core.tables.sheets import fill_label_sheet
 
     with atomic_file(target) as draft:
-        fill_label_sheet(draft, str(target), frame, label_column, labels)
+        fill_label_sheet(draft, str(target), frame, label_column, labels, several)
 
 
 def _print(data: bytes) -> None:

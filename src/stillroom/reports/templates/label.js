@@ -10,9 +10,11 @@ let result = null;  // This is the verdict of this tab's last look.
 let waiting = false;
 let shownKey = null;
 let selected = -1;
+const chosen = new Set();  // These are the labels that the shown text has got so far, where it may have several.
 const ownAnswers = [];
 
 const round = () => (state && !state.retraining && view !== "verdict" ? state[view] : null);
+const spelled = (label) => (Array.isArray(label) ? label.join("; ") || "no label" : label);
 const typesAhead = () => state.labels.length > MOST_KEYS;
 
 function element(tag, text, ...children) {
@@ -59,9 +61,19 @@ async function answer(label) {
   if (waiting || !row) return;
   if (await send("answer", { key: row.key, label })) {
     ownAnswers.push({ view, key: row.key });
-    part("saved").textContent = `Saved: ${label ?? "cannot tell"}.`;
+    part("saved").textContent = `Saved: ${label === null ? "cannot tell" : spelled(label)}.`;
   }
   render();
+}
+
+/* One label answers the text at once. One of several is only ticked, or unticked. */
+function choose(name) {
+  if (!state.several) return answer(name);
+  if (waiting || !round()?.row) return;
+  if (!chosen.delete(name)) chosen.add(name);
+  part("search").value = "";
+  renderChoices();
+  part(typesAhead() ? "search" : "text").focus({ preventScroll: true, focusVisible: false });
 }
 
 async function undo() {
@@ -135,6 +147,7 @@ function renderRound() {
   part("text").scrollTop = 0;
   part("search").hidden = !typesAhead();
   part("search").value = "";
+  chosen.clear();
   renderChoices();
   part(typesAhead() ? "search" : "text").focus({ preventScroll: true, focusVisible: false });
 }
@@ -156,12 +169,16 @@ function renderChoices() {
     const button = element("button", typesAhead() ? "" : element("kbd", place + 1), element("span", name));
     if (description) button.append(element("small", description));
     if (typesAhead()) Object.assign(button, { id: `choice-${place}`, role: "option", tabIndex: -1 });
-    button.onclick = () => answer(name);
+    if (state.several) button.setAttribute(typesAhead() ? "aria-checked" : "aria-pressed", chosen.has(name));
+    button.classList.toggle("chosen", chosen.has(name));
+    button.onclick = () => choose(name);
     return button;
   });
   Object.assign(part("choices"), { className: typesAhead() ? "many" : "", role: typesAhead() ? "listbox" : "group" });
   part("choices").replaceChildren(...(labels.length ? buttons : [element("p", "No label matches that.")]));
   part("choices").scrollTop = 0;
+  part("submit").hidden = !state.several;
+  part("submit").querySelector("span").textContent = `Save: ${spelled([...chosen])}`;
   if (typesAhead()) select(part("search").value.trim() ? 0 : -1);
 }
 
@@ -209,14 +226,16 @@ document.addEventListener("keydown", (event) => {
     if (event.key.toLowerCase() === "z" && !typing) action = undo;
   } else if (event.key === "?" && !typing) {
     action = () => answer(null);
+  } else if (state.several && event.key === "Enter" && !typing && selected < 0 && !event.target.closest("button")) {
+    action = () => answer([...chosen]);
   } else if (!typesAhead()) {
     const label = /^[1-9]$/.test(event.key) && state.labels[event.key - 1];
-    if (label) action = () => answer(label.name);
+    if (label) action = () => choose(label.name);
   } else if (event.target === part("search") && ["ArrowDown", "ArrowUp"].includes(event.key)) {
     event.preventDefault();
     select(Math.max(selected + (event.key === "ArrowDown" ? 1 : -1), 0));
   } else if (event.target === part("search") && event.key === "Enter" && selected >= 0) {
-    action = () => answer(matches()[selected].name);
+    action = () => choose(matches()[selected].name);
   }
 
   // A key that is held down must neither answer texts that nobody has read, nor press the button that follows them.
@@ -225,6 +244,7 @@ document.addEventListener("keydown", (event) => {
 });
 part("search").addEventListener("input", renderChoices);
 part("untold").onclick = () => answer(null);
+part("submit").onclick = () => answer([...chosen]);
 part("undo").onclick = undo;
 part("finish").onclick = part("retrain-now").onclick = finish;
 part("leave").onclick = () => go("verdict");

@@ -23,8 +23,8 @@ class Row(BaseModel):
 
 
 class Labelled(Row):
-    label: str | None
-    """None stands for "cannot tell"."""
+    label: str | list[str] | None
+    """It is a list where a text may have several. None stands for "cannot tell"."""
 
 
 def application(session: Session) -> FastAPI:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.labels import LabelSet
 from stillroom.core.run_folder import METRICS, MODEL
 from stillroom.inference.folder import MANIFEST
 from stillroom.inference.verdict import stated
@@ -58,7 +59,10 @@ class Session:
         start = "verdict" if looked or must_improve or run.loop.certified or not certifying["wanted"] else "certify"
         return {
             "labels": [{"name": each.name, "description": each.description} for each in run.manifest.labels.labels],
-            "claims": [stated(requirement, "labels") for requirement in run.loop.goal.requirements],
+            "several": run.manifest.labels.several,
+            "claims": [
+                stated(requirement, "labels", run.manifest.labels.several) for requirement in run.loop.goal.requirements
+            ],
             "certify": certifying,
             "improve": improving,
             "verdict": self._standing,
@@ -70,13 +74,11 @@ class Session:
             "model": run.digest,
         }
 
-    def answer(self, key: str, label: str | None) -> None:
+    def answer(self, key: str, label: str | list[str] | None) -> None:
         """To repeat an answer changes nothing, so a request whose reply was lost may be sent again."""
         run = self._idle_run()
-        if label is not None and label not in run.manifest.labels.names:
-            raise ConflictError(f'The model has no label "{label}". Choose one of those that are shown.')
-        truth = UNTOLD if label is None else run.manifest.labels.names.index(label)
-
+        labels = run.manifest.labels
+        truth = UNTOLD if label is None else _code(label, labels)
         sources: dict[Purpose, ScoredRows] = {"certify": run.loop.kept.pool, "improve": run.loop.kept.picks}
         purpose = next((name for name, rows in sources.items() if key in rows.keys), None)
         if purpose is None:
@@ -87,7 +89,7 @@ class Session:
                 rows = sources[purpose]
                 run.store.write([Answer(rows.texts[rows.keys.index(key)], truth, purpose)])
             elif earlier.truth != truth:
-                given = "cannot tell" if earlier.truth == UNTOLD else run.manifest.labels.names[earlier.truth]
+                given = "cannot tell" if earlier.truth == UNTOLD else labels.shown(earlier.truth)
                 raise ConflictError(f'That text was answered elsewhere already, with "{given}". This is the next one.')
 
     def undo(self, key: str) -> None:
@@ -131,6 +133,16 @@ class Session:
         if used not in self._needs:
             self._needs[used] = self.run.need(answers)
         return self._needs[used]
+
+
+def _code(label: str | list[str], labels: LabelSet) -> int:
+    names = [label] if isinstance(label, str) else label
+    if isinstance(label, list) != labels.several:
+        raise ConflictError("The model has been replaced by one of another kind. Choose again.")
+    if unknown := [name for name in names if name not in labels.names]:
+        raise ConflictError(f'The model has no label "{unknown[0]}". Choose one of those that are shown.')
+    values = [labels.values[labels.names.index(name)] for name in names]
+    return labels.code(values if labels.several else values[0])
 
 
 def _round(

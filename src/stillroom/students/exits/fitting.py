@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
-from torch.nn.functional import cross_entropy
 
+from stillroom.core.links import SIGMOID, SOFTMAX, Link
 from stillroom.data.targets import Targets
 from stillroom.elastic.objectives import distillation_loss
 from stillroom.students.exits.networks import Readout, Static
 from stillroom.students.heads import MatchedHead
+from stillroom.students.losses import linked_cross_entropy
 from stillroom.trust.calibration import fit_temperature
 
 BATCH_ROWS = 128
@@ -29,6 +29,7 @@ NGRAM_LEARNING_RATE = 0.03
 WEIGHT_DECAY = 0.05
 STATIC_SHARES = (0.0, 0.15, 0.3, 0.5)
 PRECISION_ROWS = 256
+RAREST = 1e-4
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,13 @@ class StageTargets:
     seed: int
     steps: int | None = None
     """If unset, the number of rows decides."""
+    link: Link = SOFTMAX
 
 
 def fit_static(word_table: torch.Tensor, tokens: Sequence[Sequence[int]], taught: StageTargets) -> Static:
     with _seeded(taught.seed):
         static = Static(word_table, tokens, taught.mean.shape[1])
+        _start_at_prior(static.readout, taught)
         fixed = static.fixed_features(tokens)
         slots = [static.slots(row) for row in tokens]
         ngrams = {"params": [static.ngrams], "lr": NGRAM_LEARNING_RATE, "weight_decay": 0.0}
@@ -60,16 +63,17 @@ def fit_exit(views: np.ndarray, taught: StageTargets) -> Readout:
     features = torch.from_numpy(views)
     with _seeded(taught.seed):
         readout = Readout.of(features, taught.mean.shape[1])
+        _start_at_prior(readout, taught)
         _minimise(lambda rows: readout(features[rows]), [{"params": list(readout.parameters())}], taught)
     return readout.eval().requires_grad_(False)
 
 
-def static_share(own: np.ndarray, static: np.ndarray, targets: np.ndarray) -> float:
+def static_share(own: np.ndarray, static: np.ndarray, targets: np.ndarray, link: Link = SOFTMAX) -> float:
     """Give the share of the static stage's logits that best helps an exit's `own`, on held-out rows."""
 
     def loss(share: float) -> float:
         logits = (1 - share) * own + share * static
-        return float(-(targets * log_softmax(logits / fit_temperature(logits, targets), axis=1)).sum())
+        return float(-link.log_likelihood(logits / fit_temperature(logits, targets, link), targets).sum())
 
     return min(STATIC_SHARES, key=loss)
 
@@ -98,13 +102,27 @@ def _minimise(logits_of: Callable[[torch.Tensor], torch.Tensor], groups: list[di
     )
     for rows in order.split(size)[:steps]:
         logits = logits_of(rows)
-        loss = cross_entropy(logits, targets[rows])
+        loss = linked_cross_entropy(logits, targets[rows], taught.link).mean()
         if whole is not None:
-            loss = loss + distillation_loss(logits, whole[rows])
+            loss = loss + _distillation_loss(logits, whole[rows], taught.link)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
+
+
+def _distillation_loss(logits: torch.Tensor, whole: torch.Tensor, link: Link) -> torch.Tensor:
+    if link is SOFTMAX:
+        return distillation_loss(logits, whole)
+    # A sigmoid is a softmax over a label's logit and 0.
+    pairs = (torch.nn.functional.pad(each.reshape(-1, 1), (0, 1)) for each in (logits, whole))
+    return logits.shape[1] * distillation_loss(*pairs)
+
+
+def _start_at_prior(readout: Readout, taught: StageTargets) -> None:
+    """Among several labels most are rare, and a short schedule would be spent on learning only that."""
+    if taught.link is SIGMOID:
+        readout.direct.bias.data = torch.from_numpy(taught.mean.mean(0)).float().logit(RAREST)
 
 
 @contextmanager

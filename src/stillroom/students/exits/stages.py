@@ -137,8 +137,9 @@ def _source(
             calibrator.quantize(small, work)
             network = calibrator.runtime(small, work / "8 bits.onnx", int8=True)
             held_out = network.run(calibrator.held_out)
-            probabilities = task.probabilities(whole_logits, calibrator.temperature(whole_logits))
-            regret = task.regret(probabilities, task.decide(held_out["logits"]))
+            temperature = calibrator.temperature(whole_logits)
+            rounded = task.decide(task.probabilities(held_out["logits"], temperature))
+            regret = task.regret(task.probabilities(whole_logits, temperature), rounded)
             if regret.mean() <= MOST_LOST_TO_ROUNDING:
                 return small, network, held_out, True
 
@@ -156,9 +157,8 @@ def _read(network: Runtime, held_out: Outputs, calibrator: Calibrator, further_t
 
     targets = supervision.targets(training)
     mean = np.vstack([targets.mean, calibrator.task.probabilities(taught["logits"][len(training) :])])
-    return _Reading(
-        tokens, taught, held_out, targets, StageTargets(mean, taught["logits"], calibrator.learner.recipe.seed)
-    )
+    stage_targets = StageTargets(mean, taught["logits"], calibrator.learner.recipe.seed, link=targets.link)
+    return _Reading(tokens, taught, held_out, targets, stage_targets)
 
 
 def _in_parts(network: Runtime, tokens: list[list[int]]) -> Outputs:
@@ -204,7 +204,7 @@ def _add_exit(
     readout = fit_exit(reading.taught[view], reading.stage_targets)
     judged = calibrator.judged
     own = readout(torch.from_numpy(reading.held_out[view][judged])).numpy()
-    share = static_share(own, static_logits[0][judged], calibrator.targets)
+    share = static_share(own, static_logits[0][judged], calibrator.targets, calibrator.task.link)
 
     def outputs(views: np.ndarray, static: np.ndarray) -> Outputs:
         features = torch.from_numpy(views)

@@ -6,6 +6,7 @@ The plain references are `students.losses.dirichlet_epistemic` and `trust.novelt
 import numpy as np
 import onnx
 
+from stillroom.core.links import SIGMOID, SOFTMAX, Link
 from stillroom.students.export.builder import Builder
 from stillroom.trust.novelty import (
     GENERAL_HANDICAP,
@@ -21,15 +22,13 @@ from stillroom.trust.novelty import (
 DIGAMMA_SHIFT = 6
 
 
-def add_trust(model: onnx.ModelProto, classes: int, temperature: float, novelty: Novelty) -> None:
+def add_trust(model: onnx.ModelProto, classes: int, temperature: float, novelty: Novelty, link: Link = SOFTMAX) -> None:
     """Replace the network's outputs with `probabilities`, `aleatoric`, `novelty` and, if it can know, `epistemic`."""
     dirichlet = any(output.name == "log_precision" for output in model.graph.output)
     model.graph.ClearField("output")
     g = Builder(model.graph, "trust")
 
-    log_probs = g.LogSoftmax(g.Div("logits", temperature), axis=1)
-    probabilities = g.Exp(log_probs)
-    entropy = g.Abs(g.total(g.Mul(probabilities, log_probs)))
+    probabilities, entropy = _linked(g, g.Div("logits", temperature), link)
     g.output("probabilities", probabilities, classes)
 
     if dirichlet:
@@ -49,6 +48,17 @@ def add_trust(model: onnx.ModelProto, classes: int, temperature: float, novelty:
     else:
         score = g.Max(near_miss, g.Sub(_distance(g, "general", novelty.general), GENERAL_HANDICAP))
     g.output("novelty", _percentile(g, score, novelty.knots))
+
+
+def _linked(g: Builder, logits: str, link: Link) -> tuple[str, str]:
+    """Give the probabilities and their entropy. Under a sigmoid, that is the sum of each label's own."""
+    if link is SIGMOID:
+        surprise = g.Softplus(g.Neg(logits))
+        probabilities = g.Exp(g.Neg(surprise))
+        return probabilities, g.Abs(g.total(g.Add(surprise, g.Mul(g.Sub(1.0, probabilities), logits))))
+    log_probs = g.LogSoftmax(logits, axis=1)
+    probabilities = g.Exp(log_probs)
+    return probabilities, g.Abs(g.total(g.Mul(probabilities, log_probs)))
 
 
 def _digamma_of_next(g: Builder, x: str) -> str:

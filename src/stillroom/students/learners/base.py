@@ -158,7 +158,7 @@ class Learner(ABC):
             self._add_dirichlet(tokens, training)
 
         origin = (self._origin(), settings, recipe.seed, recipe.head, recipe.dirichlet)
-        targets = (*vars(training.targets).values(), *vars(tuning.targets).values())
+        targets = (*training.targets.arrays().values(), *tuning.targets.arrays().values())
         checkpoint = checkpoints / f"{fingerprint(origin, tokens, held_out, *targets)[:16]}.pt"
         examples = (tokens, training.targets), (held_out, tuning.targets)
         return fit_student(self.student, self.hardware, *examples, settings, recipe.seed, checkpoint)
@@ -198,7 +198,7 @@ class Learner(ABC):
             f"Training {self.name} on {counted(len(roles.training), 'row')}"
             f"{f' and {further:,} further texts' if further else ''}; {len(roles.tuning):,} more rows tune it."
         )
-        taught = set(self.task.decide(training.targets.mean))
-        if unseen := [label for index, label in enumerate(self.task.labels.values) if index not in taught]:
+        taught = self.task.labels.indicators(self.task.meant(training.targets.mean)).sum(0)
+        if unseen := [label for index, label in enumerate(self.task.labels.values) if not taught[index]]:
             named = ", ".join(unseen[:NAMED_LABELS])
             warn(f"No training row has the label {named}, so it cannot be learned. Add such rows.")

@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.metrics import cohen_kappa_score
 
-from stillroom.data.task import NO_LABEL, Task
+from stillroom.data.task import NO_LABEL, OneLabel
 from stillroom.teachers.names.readers import Reading
 from stillroom.teachers.names.similarity import Similarity
 from stillroom.teachers.names.structure import TINY, Structure
@@ -99,7 +99,7 @@ def _borne_out(sharpened: np.ndarray, settled: np.ndarray) -> bool:
     """
     if sharpened.shape[1] <= FEW_LABELS:
         return False
-    return cohen_kappa_score(Task.decide(sharpened), Task.decide(settled)) >= BORNE_OUT_KAPPA
+    return cohen_kappa_score(OneLabel.decide(sharpened), OneLabel.decide(settled)) >= BORNE_OUT_KAPPA
 
 
 def _settled(structure: Structure, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:

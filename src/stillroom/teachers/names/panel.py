@@ -8,7 +8,7 @@ import numpy as np
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import warn
-from stillroom.data.task import NO_LABEL, Task
+from stillroom.data.task import NO_LABEL, OneLabel
 from stillroom.teachers.names.consensus import consensus
 from stillroom.teachers.names.entailment import shortlist_size
 from stillroom.teachers.names.meanings import Meaning
@@ -74,7 +74,7 @@ class Panel:
 
         The development rows set a threshold that holds for all rows, so a held-out row is treated like any other.
         """
-        confidence = Task.confidence(so_far)
+        confidence = OneLabel.confidence(so_far)
         for seat in seats:
             if seat.reader not in self.readings or seat.rows >= len(self.texts):
                 continue
@@ -107,7 +107,7 @@ class Panel:
     def _blind_spots(self, reader: Reader) -> np.ndarray:
         """Mark the residual labels that a reader all but never gives. That is no sign that they are rare."""
         sample = self.readings[reader][self.samples[reader]]
-        given = np.bincount(Task.decide(sample.probabilities[sample.answered]), minlength=len(self.residual))
+        given = np.bincount(OneLabel.decide(sample.probabilities[sample.answered]), minlength=len(self.residual))
         return self.residual & (given < BLIND_BELOW * given.sum())
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.teachers.names.meanings import Meaning
 from stillroom.teachers.names.structure import TINY, Structure, unit
 
@@ -69,7 +69,7 @@ class Similarity:
     def shortlists(self, meanings: Sequence[Meaning], size: int) -> np.ndarray:
         """Mark each row's `size` likeliest labels, and the residual ones, which no text resembles."""
         residual = np.array([meaning.residual for meaning in meanings])
-        places = Task.ranked(np.where(residual, -np.inf, self.sharpened)).argsort(1)
+        places = OneLabel.ranked(np.where(residual, -np.inf, self.sharpened)).argsort(1)
         return (places < size) | residual
 
 
@@ -109,7 +109,7 @@ def _sharpened(
 
 
 def _prototypes(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    decisions = Task.decide(probabilities)
+    decisions = OneLabel.decide(probabilities)
     prototypes = []
     for label, column in enumerate(probabilities.T):
         count = max(1, round(SUREST_SHARE * np.count_nonzero(decisions == label)))
