@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stillroom.estimator import DistilledClassifier
     from stillroom.generation.pipeline import generate
     from stillroom.inference.classifier import Classifier
+    from stillroom.inference.counting import count
     from stillroom.labelling.certification import certify
     from stillroom.pretraining.collator import PackedCollator
     from stillroom.pretraining.packing import pack
@@ -34,6 +35,7 @@ __all__ = [
     "PackedCollator",
     "StillroomError",
     "certify",
+    "count",
     "distill",
     "generate",
     "label",
@@ -51,6 +53,7 @@ _HOMES = {
     "PackedCollator": "pretraining.collator",
     "StillroomError": "core.errors",
     "certify": "labelling.certification",
+    "count": "inference.counting",
     "distill": "distillation.pipeline",
     "generate": "generation.pipeline",
     "label": "serving.labelling.process",

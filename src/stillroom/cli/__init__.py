@@ -10,6 +10,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from stillroom.cli.certify import certify
+from stillroom.cli.count import count
 from stillroom.cli.distill import distill
 from stillroom.cli.evaluate import evaluate
 from stillroom.cli.export import export
@@ -36,7 +37,7 @@ app = App(
     result_action="return_value",
 )
 for place, command in enumerate(
-    (distill, label, certify, predict, evaluate, export, serve, pretrain, probe, generate, train_diffusion)
+    (distill, label, certify, predict, evaluate, count, export, serve, pretrain, probe, generate, train_diffusion)
 ):
     app.command(command, sort_key=place)  # type: ignore[call-overload]
 

@@ -2,11 +2,13 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json, printing
+from stillroom.cli.shared import Config, Json, Model, Table, interruptible, print_json, print_table, printing
 from stillroom.core.files import atomic_file
-from stillroom.core.progress import notice
+from stillroom.core.progress import notice, one_line
 from stillroom.inference.settings import EvaluateSettings
 from stillroom.reports.results import check_report_name
+
+FLIPPED_SHOWN = 5
 
 
 def evaluate(
@@ -36,7 +38,7 @@ def evaluate(
             if json:
                 print_json(result.figures)
             else:
-                print(*result.verdict, sep="\n")
+                print(*result.figures.get("against", {}).get("verdict", ()), *result.verdict, sep="\n")
                 _print_figures(result.figures)
 
         if settings.report:
@@ -53,19 +55,21 @@ def _print_figures(figures: dict[str, Any]) -> None:
     overall = {
         name: {"value": figures[name], "low": low, "high": high} for name, (low, high) in figures["intervals"].items()
     }
-    _print_table("with 95% interval", overall, ["value", "low", "high"])
-    _print_table("label", figures["per_class"], ["support", "coverage", "precision", "recall"])
+    print_table("with 95% interval", overall, ["value", "low", "high"])
+    print_table("label", figures["per_class"], ["support", "coverage", "precision", "recall"])
     if by := figures.get("by"):
-        _print_table(by["column"], by["groups"], ["support", "coverage", "precision", "recall", "accepted_error"])
+        print_table(by["column"], by["groups"], ["support", "coverage", "precision", "recall", "accepted_error"])
+    if languages := figures.get("languages"):
+        print_table("language", languages, ["support", "coverage", "accuracy", "accepted_error"])
+    if against := figures.get("against"):
+        _print_comparison(against)
 
 
-def _print_table(title: str, rows: dict[str, dict[str, Any]], columns: list[str]) -> None:
-    def cell(value: float | None) -> str:
-        return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
-
-    width = max(map(len, [title, *rows]))
-    print()
-    for name, cells in [(title, columns), *((name, [cell(row[c]) for c in columns]) for name, row in rows.items())]:
-        print(
-            name.ljust(width), *(text.rjust(max(len(c), 7)) for text, c in zip(cells, columns, strict=True)), sep="  "
-        )
+def _print_comparison(against: dict[str, Any]) -> None:
+    print_table(f"F1 beside {against['other']}", against["per_class"], ["f1", "other_f1", "difference"])
+    for better, title in ((False, "Rows on which it does worse:"), (True, "Rows on which it does better:")):
+        if rows := [row for row in against["flipped"] if row["better"] == better][:FLIPPED_SHOWN]:
+            print(f"\n{title}")
+        for row in rows:
+            print(f"  {row['row']}: {one_line(row['text'])}")
+            print(f"      is {row['truth']}; it says {row['prediction']}, and the other {one_line(row['other'])}")

@@ -52,6 +52,17 @@ def print_json(results: Any) -> None:
     print(json.dumps(results, indent=2))
 
 
+def print_table(title: str, rows: dict[str, dict[str, Any]], columns: list[str]) -> None:
+    def cell(value: float | None) -> str:
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+
+    width = max(map(len, [title, *rows]))
+    print()
+    for name, cells in [(title, columns), *((name, [cell(row[c]) for c in columns]) for name, row in rows.items())]:
+        aligned = (text.rjust(max(len(column), 7)) for text, column in zip(cells, columns, strict=True))
+        print(name.ljust(width), *aligned, sep="  ")
+
+
 @contextmanager
 def printing() -> Iterator[None]:
     """Standard output may be a file on a full disk."""

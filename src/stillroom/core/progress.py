@@ -45,6 +45,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def one_line(text: str, most: int = 100) -> str:
+    """Line breaks and a terminal's control characters become spaces."""
+    printable = " ".join("".join(c if c.isprintable() else " " for c in text[: 2 * most]).split())
+    return printable if len(printable) <= most else printable[:most] + "…"
+
+
 @contextmanager
 def progress(title: str | None, total: float | None) -> Iterator[Callable[[float], None]]:
     """Give a function that records work done: a bar on a terminal, and an occasional line in a log.

@@ -15,6 +15,7 @@ from stillroom.data.several_labels import task_of
 from stillroom.data.split import FEWEST_LABELS, Audit, audited_by_labels, split, split_for_agreement
 from stillroom.data.task import Task
 from stillroom.distillation.conversation import conversation_of
+from stillroom.distillation.defaults import DefaultModels, default_models
 from stillroom.distillation.settings import DistillSettings
 from stillroom.llm.wording import Prompt, build_prompts
 from stillroom.modeling.placement import Placement
@@ -100,6 +101,17 @@ class Parts:
         return Placement.choose(self.settings.device, self.settings.ray)
 
     @cached_property
+    def defaults(self) -> DefaultModels:
+        return default_models(self.development, self.settings)
+
+    @cached_property
+    def entailment(self) -> str:
+        if self.settings.mixed.entailment:
+            return self.settings.mixed.entailment
+        self.defaults.announce("entailment model is", self.defaults.entailment)
+        return self.defaults.entailment
+
+    @cached_property
     def prompts(self) -> list[Prompt]:
         labels = self.task.labels
         descriptions = [label.description for label in labels.labels]
@@ -112,7 +124,10 @@ class Parts:
     @cached_property
     def pretrained_learner(self) -> PretrainedLearner | None:
         """The student's learner, if the student is a pretrained model that a teacher could fine-tune too."""
-        return None if self.settings.student == ELASTIC else self.learner_of(self.open(self.settings.student))
+        name = self.settings.student or self.defaults.student
+        if name != ENCODER and not self.settings.student:
+            self.defaults.announce("student is", name)
+        return None if name == ELASTIC else self.learner_of(self.open(name))
 
     @cached_property
     def learner(self) -> Learner:
@@ -140,15 +155,17 @@ class Parts:
         """The encoders that compare rows with names, and a sentence on each default one that cannot be opened."""
         settings = self.settings
         own = settings.teacher_model if settings.teacher == "similarity" else None
-        names = (own,) if own else settings.mixed.encoders
+        named = (own,) if own else settings.mixed.encoders
+        if not named:
+            self.defaults.announce("teacher's encoder is", *self.defaults.encoders)
 
         encoders = []
         left_out = []
-        for name in dict.fromkeys(names):
+        for name in dict.fromkeys(named or self.defaults.encoders):
             try:
                 encoders.append(self._encoder(name))
             except StillroomError as error:
-                if names != MixedSettings().encoders:
+                if named:
                     raise
                 left_out.append(leave_out(name, error))
         return encoders, left_out
@@ -176,7 +193,7 @@ def _prompt_teacher(parts: Parts) -> Teacher:
     parts.task.labels.require_words()
 
     fallback = Fallback(LabelsTeacher)
-    if settings.teacher == "auto" and parts.pretrained_learner:
+    if settings.teacher == "auto" and parts.pretrained_learner and settings.allows_laplace:
         reason = "A pilot dismissed the prompts, so a model fine-tuned on the labels teaches (laplace)."
         fallback = Fallback(lambda: _fine_tuning(parts, None), reason)
     ensemble = _prompt_ensemble(parts)
@@ -206,7 +223,7 @@ def _similarity_teacher(parts: Parts) -> Teacher:
 
 def _entailment_teacher(parts: Parts) -> Teacher:
     settings = parts.settings
-    model = parts.teacher_model or parts.open(settings.mixed.entailment)
+    model = parts.teacher_model or parts.open(parts.entailment)
     reader = EntailmentReader(model, parts.placement, parts.meanings)
     seat = Seat.of(reader, typical_texts(parts.development), settings.teacher_rows, named=True, trusted=True)
     return _names_teacher(parts, "entailment", [seat], [])
@@ -216,7 +233,7 @@ def _mixed_teacher(parts: Parts) -> Teacher:
     """A default model that cannot be opened is left out. One that the user named must work."""
     settings = parts.settings
     parts.task.labels.require_words()
-    entailment = settings.mixed.entailment
+    entailment = parts.entailment
     prompted = settings.endpoint or settings.teacher_model
 
     def entailment_reader() -> Reader:
@@ -225,8 +242,8 @@ def _mixed_teacher(parts: Parts) -> Teacher:
     def prompt_reader() -> Reader:
         return PromptReader("endpoint" if settings.endpoint else "prompts", _prompt_ensemble(parts))
 
-    wanted = [(entailment, entailment != MixedSettings().entailment, entailment_reader)]
-    if prompted or len(parts.task.labels) <= MOST_PROMPTED_LABELS:
+    wanted = [(entailment, bool(settings.mixed.entailment), entailment_reader)]
+    if prompted or (parts.defaults.prompted and len(parts.task.labels) <= MOST_PROMPTED_LABELS):
         wanted.append((prompted or PROMPTED_MODEL, bool(prompted), prompt_reader))
 
     seats = []
@@ -250,7 +267,7 @@ def _names_teacher(parts: Parts, kind: str, seats: list[Seat], left_out: list[st
     hardware = parts.placement.hardware
     if student := parts.pretrained_learner:
         each = student.step_cost * student.flops_per_row(typical_texts(parts.development))
-        share = TRAINING_SHARE if student.name == ENCODER else 1
+        share = TRAINING_SHARE if parts.settings.student in (None, ENCODER) else 1
         student.most_rows_seen = max(share * affordable(hardware, each), FEWEST_ROWS_SEEN)
 
     workload = parts.settings.workload
@@ -271,7 +288,7 @@ def _fine_tuning(parts: Parts, model: Pretrained | None) -> Teacher:
     if student and (model is None or model.name == student.name):
         learner = student if settings.lora.start == "teacher" else student.untrained_copy()
     else:
-        learner = parts.learner_of(model or parts.open(ENCODER))
+        learner = parts.learner_of(model or parts.open(parts.defaults.student))
     shares_model = learner.name == parts.learner.name
     return LaplaceTeacher(learner, parts.development, settings.workload, parts.placement, parts.work, shares_model)
 

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from stillroom.core import cluster
 from stillroom.core.errors import StillroomError
+from stillroom.core.progress import warn
 from stillroom.core.settings import build
 from stillroom.core.tables.reading import Source
 from stillroom.data.supervision import Supervision
@@ -50,6 +51,8 @@ def run(
     development, audit, (learner, teacher, reason) = split_and_choose(given.rows, goal, settings, folder.work, teacher)
 
     # Whatever can fail is tried before the long work.
+    for sentence in learner.cut_warnings(development.texts):
+        warn(sentence)
     if settings.ray:
         cluster.connect()
     ledger = folder.begin(given.rows, weight_bytes=learner.try_out(settings.int8))

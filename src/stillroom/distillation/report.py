@@ -8,6 +8,7 @@ from scipy.special import rel_entr
 from scipy.stats import spearmanr
 
 from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
+from stillroom.data.languages import languages_of
 from stillroom.data.opinions import Opinions
 from stillroom.data.rows import Rows
 from stillroom.data.several_labels import task_of
@@ -16,8 +17,9 @@ from stillroom.data.supervision import Supervision
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.certification import Audited, teachers_answers
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning
-from stillroom.inference.assessment import Figures, overall, per_class
+from stillroom.inference.assessment import Figures, overall, per_class, per_language, weak_spots
 from stillroom.inference.policy import Outputs, Policy
+from stillroom.inference.verdict import naming
 from stillroom.labelling.results import verdict_figures
 from stillroom.labelling.summary import Summary, summarise
 from stillroom.students.calibration import judged_rows
@@ -94,7 +96,14 @@ def build_report(steps: Steps, rows: Rows) -> Report:
         task, route, policy, audited.rows, audited.risks[route], teaching.kind == "votes", audited.clustered
     )
     takeover = _takeover(steps, rows, shipped.outputs, policy) if teaching.kind in ("logged", "live") else None
-    summary = replace(summary, errors=[*summary.errors, *_takeover_sentences(takeover)])
+    languages = per_language(
+        student, answered, languages_of(steps.audit.rows.texts_at(np.flatnonzero(known))), task.labels.values
+    )
+    caveats = naming("Do not rely on it in", weak_spots(languages, policy.certificate.goal.tolerated_error))
+    caveats += steps.learner.cut_warnings(steps.supervision.rows.texts)
+    summary = replace(
+        summary, verdict=[*summary.verdict, *caveats], errors=[*summary.errors, *_takeover_sentences(takeover)]
+    )
     objections, requests = _about_the_teacher(teaching)
     metrics = verdict_figures(policy, summary, audited.look, audited.risks[route]) | {
         "verdict": [*objections, *summary.verdict, *requests],
@@ -106,6 +115,7 @@ def build_report(steps: Steps, rows: Rows) -> Report:
         "control": overall(scored["control"]) | {"temperature": control_temperature},
         "teacher": overall(scored["teacher"]) if "teacher" in scored else None,
         "takeover": takeover,
+        "languages": languages,
         "candidates_per_row": float(candidates.sum(1).mean()),
         "epistemic": epistemic and _agreement(*epistemic),
         "prompts": {str(prompt): weight for prompt, weight in teaching.prompts.items()},

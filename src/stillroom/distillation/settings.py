@@ -55,9 +55,12 @@ class DistillSettings(AgreementSettings, CheckedWithLabels):
     perturbations: int | None = above(-1, default=None)
     """How many garbled training rows the teacher also answers. If unset, up to 1,500 for laplace, and
     otherwise none."""
-    student: str = ENCODER
+    student: str | None = None
     """The encoder or causal model to train, as a Hugging Face id or a folder; or elastic, for a small model of long
-    sequences that runs at any --budget."""
+    sequences that runs at any --budget. If unset, intfloat/e5-small-v2, or a multilingual encoder if the texts are not
+    English."""
+    whole_text: bool = False
+    """Read long texts to their end, in windows, and not only their first 256 tokens. The time grows with the length."""
     head: HeadKind = "dirichlet"
     """dirichlet also learns how much the teacher's members disagree, and reports that as epistemic."""
     int8: bool = False
@@ -84,18 +87,21 @@ class DistillSettings(AgreementSettings, CheckedWithLabels):
         if self.student == ELASTIC and self.int8:
             raise StillroomError("An elastic student has no 8-bit form. Drop --int8, and predict at a small --budget.")
         if self.student != ELASTIC and self.elastic != ElasticSettings():
-            raise StillroomError(f"The elastic settings do nothing for {self.student}. Add --student elastic.")
+            raise StillroomError(
+                f"The elastic settings do nothing for {self.student or ENCODER}. Add --student elastic."
+            )
 
         if self.ray and self.endpoint:
             raise StillroomError(
                 "The server at --endpoint does the teacher's work. Drop --ray, and raise --remote.concurrency."
             )
 
-        if not self.mixed.encoders:
-            raise StillroomError("--mixed.encoders names no model. Give at least one, or drop it.")
-
         if self.student == ELASTIC and self.needs_encoder:
             raise StillroomError(f"{self.needs_encoder} needs an encoder as the student. Drop --student elastic.")
+        if self.whole_text and self.teacher == "laplace":
+            raise StillroomError(
+                "The laplace teacher cannot use --whole-text. Use --teacher labels, or drop --teacher."
+            )
         if self.multi_label:
             self._refuse_single_choices()
         if self.teacher_column:
@@ -163,7 +169,7 @@ class DistillSettings(AgreementSettings, CheckedWithLabels):
     @property
     def needs_encoder(self) -> str | None:
         """The flag, if any, that only an encoder can serve as the student."""
-        return "--multi-label" if self.multi_label else None
+        return "--multi-label" if self.multi_label else "--whole-text" if self.whole_text else None
 
     @property
     def allows_laplace(self) -> bool:
@@ -171,7 +177,14 @@ class DistillSettings(AgreementSettings, CheckedWithLabels):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(head=self.head, dirichlet=self.dirichlet, lora=self.lora, training=self.training, seed=self.seed)
+        return Recipe(
+            head=self.head,
+            dirichlet=self.dirichlet,
+            lora=self.lora,
+            training=self.training,
+            seed=self.seed,
+            whole_text=self.whole_text,
+        )
 
     @property
     def workload(self) -> Workload:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import binom
 
 from stillroom.core.metrics import Scored, figures, intervals, share_interval
+from stillroom.data.languages import main_languages
 
 Figures = dict[str, Any]
 
@@ -73,6 +74,17 @@ def per_group(
             "per_class": classes,
         }
     return result
+
+
+def per_language(
+    scored: Scored, answered: np.ndarray, languages: Sequence[str], labels: Sequence[str]
+) -> dict[str, Figures]:
+    """Give the figures of each main language, if there are several. Any other row is under "other"."""
+    main = main_languages(languages)
+    if len(main) < 2:
+        return {}
+    groups = np.array([main.index(code) if code in main else len(main) for code in languages])
+    return per_group(scored, answered, groups, [*main, "other"], labels)
 
 
 def weak_spots(tallies: dict[str, Figures], max_error: float) -> list[str]:

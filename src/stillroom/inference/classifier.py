@@ -1,6 +1,7 @@
 """A distilled model, ready to predict."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,16 @@ from stillroom.core.tables.frames import as_polars, is_frame, text_table
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
 from stillroom.core.tokens import token_limit, tokenize
+from stillroom.data.record import RoleRecord
 from stillroom.data.several_labels import SeveralLabels, task_of
 from stillroom.inference.folder import MANIFEST, TOKENIZER, Manifest, damaged, locate
-from stillroom.inference.policy import Outputs
+from stillroom.inference.policy import GRAPH, Outputs
 from stillroom.inference.stages import Stages
 from stillroom.trust.drift import DriftWatch
 from stillroom.trust.rule import Rule
 
 CHUNK_ROWS = 4096
+LONG = 10_000  # An encoder that reads this many tokens does so in windows already.
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,14 @@ class Engine:
             for name, values in self._run(tokens).items():
                 getattr(scores, name)[rows] = values
         return scores, int(scores.cut.sum())
+
+    def seen(self, texts: list[str]) -> np.ndarray:
+        """Mark the texts that trained or tuned the model, as far as a run folder around it says."""
+        return self._record.seen(texts) if self._record else np.zeros(len(texts), bool)
+
+    @cached_property
+    def _record(self) -> RoleRecord | None:
+        return RoleRecord.load(self.folder.resolve().parent, self.manifest.sha256[GRAPH])
 
     def _run(self, tokens: list[list[int]]) -> Outputs:
         outputs = self.stages.follow(self.task, self.policy.route, tokens)
@@ -120,7 +131,9 @@ class Engine:
 
     def report_cut(self, cut: int) -> None:
         if cut:
-            notice(f"Read only the first {token_limit(self.tokenizer)} tokens of {counted(cut, 'long text')}.")
+            limit = token_limit(self.tokenizer)
+            remedy = " To read on, distil with --whole-text." if self.manifest.stages[0].static and limit < LONG else ""
+            notice(f"Read only the first {limit} tokens of {counted(cut, 'long text')}.{remedy}")
 
 
 class Classifier:

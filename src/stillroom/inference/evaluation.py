@@ -1,31 +1,32 @@
 """A model measured on a labelled table."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.labels import LabelSet, label_key
+from stillroom.core.labels import LabelSet
 from stillroom.core.metrics import Scored, auroc
 from stillroom.core.progress import counted, notice
-from stillroom.core.tables.columns import find_column, joined_texts, label_values
+from stillroom.core.tables.columns import find_column, joined_texts
 from stillroom.core.tables.label_lists import LabelColumns, find_labels
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source
-from stillroom.data.record import RoleRecord
+from stillroom.data.languages import SAMPLED_TEXTS, UNCLEAR, languages_of, main_languages
 from stillroom.data.task import NO_LABEL
-from stillroom.inference.assessment import Figures, overall, per_class, per_group, weak_spots
+from stillroom.inference.assessment import Figures, overall, per_class, per_group, per_language, weak_spots
 from stillroom.inference.classifier import Engine
-from stillroom.inference.policy import GRAPH
+from stillroom.inference.comparison import Comparison, OtherColumn, open_other
+from stillroom.inference.groups import Groups
 from stillroom.inference.settings import EvaluateSettings
 from stillroom.inference.streaming import OpenTable
 from stillroom.inference.verdict import MISMATCH, naming, percent, promise
 from stillroom.inference.weakness import Weakness, weakest_label
 from stillroom.trust.certificate import Certificate
 
-MOST_GROUPS = 1000
 MOST_MISTAKES_KEPT = 5000  # Only so many texts are held as examples, however long the table is.
 EXAMPLE_CHARACTERS = 1000
 
@@ -55,8 +56,11 @@ def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) ->
     """Measure on the rows that the model has not seen. If it has seen them all, measure on those, and say so."""
     labels = engine.task.labels
     opened = OpenTable.open(table, settings, engine)
+    other = open_other(settings.against, labels, opened, settings) if settings.against else None
+    comparison = Comparison(other, labels) if other else None
+    first = opened.first.drop(other.column) if isinstance(other, OtherColumn) else opened.first
     column = find_labels(
-        opened.first, settings, opened.name, opened.text_columns, labels, labels.several, settings.blank_labels
+        first, settings, opened.name, opened.text_columns, labels, labels.several, settings.blank_labels
     )
     if column is None:
         raise StillroomError(f"{opened.name} has no labels to measure against. Name their column with --label-column.")
@@ -64,9 +68,8 @@ def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) ->
     by = find_column(opened.first, settings.by, opened.name, "--by") if settings.by else None
     unfamiliar = _open_unfamiliar(settings, engine)
 
-    groups = _Groups()
-    record = RoleRecord.load(engine.folder.resolve().parent, engine.manifest.sha256[GRAPH])
-    rows = _measure(engine, opened, column, by, groups, record)
+    groups = Groups(by)
+    rows = _measure(engine, opened, column, groups, comparison)
     seen = int(rows.seen.sum())
     all_seen = seen == len(rows.scored)
     if not all_seen:
@@ -82,6 +85,10 @@ def evaluate_table(engine: Engine, table: Source, settings: EvaluateSettings) ->
             "column": by,
             "groups": per_group(scored, answered, rows.groups, groups.spellings, labels.values),
         }
+    if languages := per_language(scored, answered, rows.languages.tolist(), labels.values):
+        figures["languages"] = languages
+    if comparison:
+        figures["against"] = comparison.figures()
     if unfamiliar:
         strange = np.concatenate([scores.novelty for _, scores in unfamiliar.scored(engine, watch_drift=False)])
         if not len(strange := strange[np.isfinite(strange)]):
@@ -103,68 +110,52 @@ class _Measured:
     scored: Scored
     novelty: np.ndarray
     groups: np.ndarray
+    languages: np.ndarray
     seen: np.ndarray
     """This marks the rows that trained or tuned the model."""
     mistakes: np.ndarray
     """The text of each row that the model gets wrong, or None."""
 
     def __getitem__(self, rows: np.ndarray) -> "_Measured":
-        return _Measured(self.scored[rows], self.novelty[rows], self.groups[rows], self.seen[rows], self.mistakes[rows])
+        return _Measured(*(column[rows] for column in vars(self).values()))
 
 
 def _measure(
-    engine: Engine,
-    opened: OpenTable,
-    column: LabelColumns,
-    by: str | None,
-    groups: "_Groups",
-    record: RoleRecord | None,
+    engine: Engine, opened: OpenTable, column: LabelColumns, groups: Groups, comparison: Comparison | None
 ) -> _Measured:
+    task = engine.task
+    sample = opened.first.gather_every(len(opened.first) // SAMPLED_TEXTS + 1)
+    in_several_languages = len(main_languages(languages_of(joined_texts(sample, opened.text_columns)))) > 1
     parts = []
     read = 0
     room = MOST_MISTAKES_KEPT
     for chunk, scores in opened.scored(engine):
-        truth = _truth(chunk, column, engine.task.labels, opened.name, read)
-        read += len(chunk)
+        truth = _truth(chunk, column, task.labels, opened.name, read)
         usable = (truth != NO_LABEL) & np.isfinite(scores.novelty)
-        chunk = chunk.filter(usable)
         texts = joined_texts(chunk, opened.text_columns)
-        seen = record.seen(texts) if record else np.zeros(len(chunk), bool)
-        scored = engine.task.scored(scores.probabilities[usable], truth[usable])
+        seen = engine.seen(texts)
+        if comparison:
+            comparison.add(chunk, usable, seen, task.decide(scores.probabilities), truth, texts, read + 1)
+        read += len(chunk)
 
-        mistakes = np.full(len(chunk), None)
+        texts = list(compress(texts, usable))
+        scored = task.scored(scores.probabilities[usable], truth[usable])
+        mistakes = np.full(len(texts), None)
         for row in np.flatnonzero(scored.wrong)[:room]:
             mistakes[row] = texts[row][:EXAMPLE_CHARACTERS]
             room -= 1
-        parts.append((scores.novelty[usable], groups.number(chunk, by), seen, mistakes, *vars(scored).values()))
-    novelty, numbers, seen, mistakes, *columns = map(np.concatenate, zip(*parts, strict=True))
+        languages = np.array(languages_of(texts) if in_several_languages else [UNCLEAR] * len(texts), object)
+        about = (scores.novelty[usable], groups.number(chunk.filter(usable)), languages, seen[usable], mistakes)
+        parts.append((*about, *vars(scored).values()))
 
+    novelty, numbers, languages, seen, mistakes, *columns = map(np.concatenate, zip(*parts, strict=True))
     if not len(novelty):
         raise StillroomError(
             f'No row of {opened.name} has both a text and a label in "{column.names[0]}". Check --label-column.'
         )
     if read > len(novelty):
         notice(f"Left out {counted(read - len(novelty), 'row')} with no label or no text.")
-    return _Measured(type(scored)(*columns), novelty, numbers, seen, mistakes)
-
-
-class _Groups:
-    """Numbers the values of the `--by` column as they appear. As with labels, letter case does not count."""
-
-    def __init__(self) -> None:
-        self.numbers: dict[str, int] = {}
-        self.spellings: list[str] = []
-
-    def number(self, chunk: pl.DataFrame, column: str | None) -> np.ndarray:
-        if column is None:
-            return np.zeros(len(chunk), int)
-        values = [value or "(empty)" for value in label_values(chunk, column)]
-        for value in dict.fromkeys(values):
-            if self.numbers.setdefault(label_key(value), len(self.spellings)) == len(self.spellings):
-                self.spellings.append(value)
-        if len(self.spellings) > MOST_GROUPS:
-            raise StillroomError(f'"{column}" has more than {MOST_GROUPS:,} values. Give --by a column with fewer.')
-        return np.array([self.numbers[label_key(value)] for value in values], dtype=int)
+    return _Measured(type(scored)(*columns), novelty, numbers, languages, seen, mistakes)
 
 
 def _truth(chunk: pl.DataFrame, column: LabelColumns, labels: LabelSet, source: str, rows_before: int) -> np.ndarray:
@@ -234,6 +225,7 @@ def _findings(figures: Figures, certificate: Certificate) -> tuple[list[str], li
     if _over_limit(figures, certificate.max_error):
         caveats.append(f"Its error here is clearly above the model's limit of {percent(tolerated)}.")
     caveats += naming("Do not rely on it for", weak_spots(figures["per_class"], tolerated))
+    caveats += naming("Do not rely on it in", weak_spots(figures.get("languages", {}), tolerated))
     if by := figures.get("by"):
         caveats += naming(f"Do not rely on it where {by['column']} is", weak_spots(by["groups"], tolerated))
     wrong = f"their {MISMATCH} is {error:.1%}" if certificate.several_labels else f"{error:.1%} of those are wrong"

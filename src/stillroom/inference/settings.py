@@ -1,4 +1,4 @@
-"""The settings of `predict`, `evaluate` and `serve`: the only home of their defaults and their help."""
+"""The settings of `predict`, `evaluate`, `count` and `serve`: the only home of their defaults and their help."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,12 +57,26 @@ class PredictSettings(FallbackSettings, CheckedWithTable):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(ModelSettings, CheckedWithLabels):
+    against: str | None = None
+    """Another model, or a column of answers, to compare this one with on the same rows."""
     unfamiliar: Path | None = None
     """A table of texts that do not belong to the task, to measure how well novelty tells them apart."""
     by: str | None = None
     """Give the figures for each value of this column too."""
     report: Path | None = None
     """Write the figures and plots to this HTML page."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountSettings(ModelSettings, CheckedWithLabels):
+    annotations: Path | None = None
+    """A random sample of the table's rows, with their true labels. If unset, the labels that the table itself has."""
+    by: str | None = None
+    """Give the shares for each value of this column too, or for each month if it holds dates."""
+    confidence: float = within(0.5, 1, default=0.95)
+    """How often each interval is to hold the true share."""
+    report: Path | None = None
+    """Write the shares and their plot to this HTML page."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,8 +45,8 @@ def enough_memory(subject: str, remedy: str) -> Iterator[None]:
 class Splitter:
     """Runs each batch whole, or in the parts that memory allows. Later batches start at the size that fitted."""
 
-    def __init__(self) -> None:
-        self.most_tokens: int | None = None
+    def __init__(self, most_tokens: int | None = None) -> None:
+        self.most_tokens = most_tokens
 
     def map(self, work: Callable[[slice], Result], rows: int, width: int) -> Iterator[Result]:
         """Yield `work` of consecutive slices that cover a batch of `rows` rows, each of `width` tokens.

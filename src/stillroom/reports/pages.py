@@ -13,6 +13,7 @@ from stillroom.reports.plots import (
     misses_plot,
     reliability_plot,
     risk_plot,
+    share_plot,
     speed_plot,
 )
 from stillroom.reports.rendering import render
@@ -46,6 +47,20 @@ def evaluation_page(
 ) -> str:
     plots = _plots({"student": scored}, figures, labels, max_error, "True label")
     return render("evaluation.html", figures=figures, plots=plots, **context)
+
+
+def count_page(source: str, figures: Values) -> str:
+    """Of many labels, the commonest get a plot of their groups."""
+    shares = dict(sorted(figures["shares"].items(), key=lambda pair: -pair[1]["estimate"]))
+    drawn = list(shares)[:MOST_CLASSES_DRAWN]
+    groups = figures["by"]["groups"] if "by" in figures else {}
+    by_group = {
+        label: share_plot({name: each["shares"][label] for name, each in groups.items()}) for label in drawn if groups
+    }
+    overall = share_plot({label: shares[label] for label in drawn})
+    return render(
+        "count.html", **{**figures, "shares": shares}, source=source, groups=groups, overall=overall, by_group=by_group
+    )
 
 
 def model_card(model: Values, metrics: Values) -> str:

@@ -167,6 +167,28 @@ def budget_plots(policies: Mapping[str, Mapping[str, Any]], control: float) -> d
     return images
 
 
+def share_plot(shares: Mapping[str, Mapping[str, Any]]) -> str:
+    axes = _plain_axes("", "Share of the rows", (4.4, 3.2))
+    places = np.arange(len(shares))
+    estimate, low, high, raw = (
+        np.array([each[key] for each in shares.values()], float) for key in ("estimate", "low", "high", "raw")
+    )
+    known = np.isfinite(low)
+    if known.any():
+        axes.vlines(places[known], low[known], high[known], COLOURS["student"], linewidth=2, alpha=0.5)
+        axes.plot(places[known], estimate[known], "o", color=COLOURS["student"], markersize=4, label="corrected")
+    axes.plot(places, raw, "x", color=COLOURS["teacher"], markersize=5, label="raw")
+
+    step = len(shares) // (MOST_CLASSES_DRAWN + 1) + 1
+    axes.set_xticks(
+        places[::step], list(map(_short, shares))[::step], rotation=35, ha="right", parse_math=False, size=9
+    )
+    axes.set(xlim=(-0.6, len(shares) - 0.4), ylim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.figure.legend(frameon=False, loc="outside upper right", ncols=2, fontsize=9)
+    return _image(axes)
+
+
 def loss_plot(losses: Sequence[float], checks: Sequence[Sequence[float]]) -> str:
     axes = _plain_axes("Step", "Nats a token")
     steps = np.arange(1, len(losses) + 1)

@@ -49,7 +49,7 @@ def fit_student(
     tokens, targets = training
     lengths = np.array([len(row) for row in tokens])
     per_epoch = math.ceil(len(tokens) / settings.batch_size)
-    splitter = Splitter()
+    splitter = Splitter(student.tokens_at_once)
 
     @lru_cache(1)
     def batches(epoch: int) -> list[np.ndarray]:
@@ -114,7 +114,7 @@ def _run(student: Student, hardware: Hardware, tokens: Tokens, title: str | None
         with hardware.autocast():
             return student(*(tensor[part] for tensor in inputs))
 
-    splitter = Splitter()
+    splitter = Splitter(student.tokens_at_once)
     order = []
     parts: list[Outputs] = []
     for rows, inputs in sorted_batches(tokens, student.pad_id, hardware, title):

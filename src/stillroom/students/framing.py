@@ -57,6 +57,12 @@ def encoder_tokenizer(model: Pretrained, max_tokens: int) -> tuple[Tokenizer, in
     return limited(tokenizer, min(max_tokens + len(own), longest)), text_starts
 
 
+def frame_lengths(tokenizer: Tokenizer) -> tuple[int, int]:
+    """Give the numbers of tokens that the tokenizer puts before a text and after it."""
+    own = [sequence is not None for sequence in tokenizer.encode(SAMPLE_WORD).sequence_ids]
+    return own.index(True), own[::-1].index(True)
+
+
 def _put_around(tokenizer: Tokenizer, before: list[int], after: list[int]) -> None:
     parts = [
         {"id": name, "ids": ids, "tokens": [tokenizer.id_to_token(token) for token in ids]}

@@ -26,6 +26,12 @@ class Outputs(NamedTuple):
 class Student(torch.nn.Module):
     backbone: Any
     head: Head
+    tokens_at_once: int | None = None
+    """A batch with more tokens than this is run in parts."""
+
+    def traceable(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Outputs:
+        """This is the part of `forward` that the export traces."""
+        return self(input_ids, attention_mask)
 
     @property
     def pad_id(self) -> int:

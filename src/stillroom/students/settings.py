@@ -55,7 +55,7 @@ class TrainingSettings(Checked):
     """Rows in each step."""
     max_tokens: int | None = above(7, default=None)
     """The student reads this many tokens of a text, in training and in predicting. If unset, 256; for elastic, enough
-    for the table's longest text, up to 4,096."""
+    for the table's longest text, up to 4,096. Under --whole-text it is the length of a window."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,3 +67,4 @@ class Recipe:
     lora: LoraSettings = field(default_factory=LoraSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
     seed: int = 0
+    whole_text: bool = False

@@ -24,10 +24,12 @@ class PromptSettings(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class MixedSettings(Checked):
-    encoders: tuple[str, ...] = SIMILARITY_MODELS
-    """The sentence encoders that compare the rows with the labels' names. Repeat it for several."""
-    entailment: str = ENTAILMENT_MODEL
-    """The model, trained on natural language inference, that is asked whether a row entails a label."""
+    encoders: tuple[str, ...] = ()
+    """The sentence encoders that compare the rows with the labels' names. Repeat it for several. If unset, two small
+    English ones, or a multilingual one if the texts or the labels are not English."""
+    entailment: str | None = None
+    """The model, trained on natural language inference, that is asked whether a row entails a label. If unset, a
+    small English one, or a multilingual one."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,9 @@ from safetensors.torch import save_file
 
 from stillroom.core.errors import StillroomError, first_line
 from stillroom.students.export.segments import hide_output, state_name, view_name
+from stillroom.students.export.windows import in_windows
 from stillroom.students.networks import EncoderStudent, Outputs, Student
+from stillroom.students.windows import WindowedStudent
 
 OPSET = 23  # The first with a standard attention operator, which runs as one fused kernel.
 LARGEST_SINGLE_FILE = 1_900_000_000  # Protocol buffers stop at 2 GB.
@@ -27,7 +29,7 @@ class _Graph(torch.nn.Module):
         if self.exits and isinstance(self.student, EncoderStudent):
             outputs, states, views = self.student.with_exits(input_ids, attention_mask, self.exits)
         else:
-            outputs, states, views = self.student(input_ids, attention_mask), [], []
+            outputs, states, views = self.student.traceable(input_ids, attention_mask), [], []
         return (*(output for output in outputs if output is not None), *states, *views)
 
 
@@ -44,6 +46,8 @@ def export_network(student: Student, name: str = "The student", exits: Sequence[
     graph = traced(_Graph(student, exits), inputs, outputs, {0: "rows", 1: "tokens"}, name)
     for block in exits:
         hide_output(graph, state_name(block))
+    if isinstance(student, WindowedStudent):
+        in_windows(graph, student)
     return graph
 
 

@@ -39,12 +39,14 @@ Around = Callable[[Any], AdaptedStudent]
 _passed: set[str] = set()  # This serves where the cache cannot be written.
 
 
-def try_export(model: Pretrained, around: Around, batches: Sequence[Tokens], int8: bool = False) -> None:
+def try_export(
+    model: Pretrained, around: Around, batches: Sequence[Tokens], int8: bool = False, windowed: bool = False
+) -> None:
     """Refuse `model` unless the student that `around` makes of it gives the same outputs in ONNX as in torch.
 
     With `int8`, its 8-bit form must run too.
     """
-    key = _key(model, int8)
+    key = _key(model, (int8, windowed))
     if key in _passed or _remembered(key):
         return
 
@@ -58,10 +60,10 @@ def try_export(model: Pretrained, around: Around, batches: Sequence[Tokens], int
         cache.remember([key], np.ones((1, 1)), 0.0, cache.cache_file().with_name(SUCCESSES))
 
 
-def _key(model: Pretrained, int8: bool) -> str:
+def _key(model: Pretrained, form: object) -> str:
     config = {name: value for name, value in model.config.to_dict().items() if name != "_name_or_path"}
     own_code = hub.revision(model.pinned_name) if model.trust_remote_code else None
-    return fingerprint(config, own_code, model.kind, model.embedder, int8, [version(name) for name in LIBRARIES])
+    return fingerprint(config, own_code, model.kind, model.embedder, form, [version(name) for name in LIBRARIES])
 
 
 def _remembered(key: str) -> bool:

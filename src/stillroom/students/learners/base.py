@@ -127,6 +127,10 @@ class Learner(ABC):
             run_student(student, self.hardware, self.tokens(TRIAL_TEXTS), title=None)
         return sum(weight.nbytes for weight in student.parameters())
 
+    def cut_warnings(self, texts: Sequence[str]) -> list[str]:
+        """Give a sentence if it reads only the beginning of many of `texts`, and a flag would change that."""
+        return []
+
     def training(self, rows: int) -> TrainingSettings:
         return self.recipe.training
 

@@ -14,6 +14,7 @@ import torch
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import notice
+from stillroom.core.tokens import limited, token_limit, tokenize
 from stillroom.data.supervision import Supervision
 from stillroom.data.targets import Examples
 from stillroom.data.task import Task
@@ -30,10 +31,11 @@ from stillroom.students.export.network import LARGEST_SINGLE_FILE, export_networ
 from stillroom.students.export.segments import separates, state_name
 from stillroom.students.export.trial import try_export
 from stillroom.students.fitting import run_student, schedule_for
-from stillroom.students.framing import encoder_tokenizer, framed_tokenizer, label_tokens
+from stillroom.students.framing import encoder_tokenizer, frame_lengths, framed_tokenizer, label_tokens
 from stillroom.students.learners.base import TRIAL_TEXTS, Exported, Layout, Learner, Trained
 from stillroom.students.networks import AdaptedStudent, CausalStudent, EncoderStudent, Logits
 from stillroom.students.settings import ENCODER, Recipe, TrainingSettings
+from stillroom.students.windows import MOST_TOKENS, Framing, WindowedStudent
 
 # The share of the blocks that get no adapters. A model that has only ever predicted words has more to learn than one
 # trained to embed sentences.
@@ -41,6 +43,8 @@ FROZEN_IN_EMBEDDERS = 0.5
 FROZEN_IN_LANGUAGE_MODELS = 0.2
 BACKWARD_COST = 1.4  # Of a forward pass through the adapted blocks.
 MAX_TOKENS = 256
+SAMPLED_TEXTS = 1000
+MANY_CUT = 0.1
 EXIT_DEPTHS = (0.25, 0.5, 0.75)
 
 
@@ -75,10 +79,16 @@ class PretrainedLearner(Learner):
         else:
             self.tokenizer, self._text_starts = encoder_tokenizer(model, max_tokens)
 
+        self._framing = None
+        if recipe.whole_text:
+            before, after = frame_lengths(self.tokenizer)
+            self._framing = Framing(before, token_limit(self.tokenizer), after, centred=not task.labels.several)
+            self.tokenizer = limited(self.tokenizer, before + MOST_TOKENS + after)
+
     def try_out(self, int8: bool = False) -> int:
         """The export is tried first, on a copy that is freed before the student is loaded."""
         shortest, *others = self.tokens(TRIAL_TEXTS)
-        try_export(self.model, self._around(), [[shortest], others], int8)
+        try_export(self.model, self._around(), [[shortest], others], int8, self.recipe.whole_text)
         return super().try_out()
 
     def untrained_copy(self) -> "PretrainedLearner":
@@ -119,6 +129,16 @@ class PretrainedLearner(Learner):
 
     def reading_passes(self, embedded: int, exported: int) -> float:
         return embedded + exported
+
+    def cut_warnings(self, texts: Sequence[str]) -> list[str]:
+        share = np.mean(tokenize(self.tokenizer, texts[:SAMPLED_TEXTS])[1])
+        if share < MANY_CUT or self._framing:
+            return []
+        student = "" if self.model.kind == "encoder" else ", and an encoder as the student"
+        return [
+            f"The student reads only the first {token_limit(self.tokenizer):,} tokens of a text, and {share:.0%} of the"
+            f" texts are longer. To read all of each, distil with --whole-text{student}."
+        ]
 
     def download_bytes(self) -> int | None:
         return hub.download_bytes(self.model.pinned_name)
@@ -193,7 +213,7 @@ class PretrainedLearner(Learner):
             tokens = label_tokens(self._dialogue.continuations)
             return partial(CausalStudent, label_tokens=tokens, text_starts=self._text_starts, **shape)
         return partial(
-            EncoderStudent,
+            partial(WindowedStudent, framing=self._framing) if self._framing else EncoderStudent,
             classes=len(self.task.labels),
             pooling=self.model.embedder.pooling,
             prompt_tokens=self._text_starts,
@@ -202,12 +222,15 @@ class PretrainedLearner(Learner):
         )
 
     def _origin(self) -> object:
-        return hub.revision(self.model.pinned_name), self.recipe.lora, self.model.embedder
+        return hub.revision(self.model.pinned_name), self.recipe.lora, self.model.embedder, self._framing
 
 
 @torch.no_grad()
 def _layout(student: EncoderStudent, tokens: list[list[int]]) -> Layout:
-    """An encoder has no exits if its blocks do not keep a state for each token, or if one file cannot hold it."""
+    """An encoder has no exits if its blocks do not keep a state for each token, or if one file cannot hold it.
+
+    Nor has one that reads windows, since those are not the rows that leave.
+    """
     config = student.backbone.config.get_text_config()
     depth = config.num_hidden_layers
     exits = tuple(sorted({round(share * depth) for share in EXIT_DEPTHS} - {0, depth}))
@@ -221,5 +244,5 @@ def _layout(student: EncoderStudent, tokens: list[list[int]]) -> Layout:
         depth=depth,
         width=config.hidden_size,
         frozen_blocks=student.frozen_blocks,
-        exits=exits if regular and small else (),
+        exits=exits if regular and small and not isinstance(student, WindowedStudent) else (),
     )

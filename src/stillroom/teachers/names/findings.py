@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stillroom.core.progress import one_line
 from stillroom.core.tables.names import listed
 from stillroom.data.rows import Rows
 from stillroom.data.task import NO_LABEL, Task
@@ -15,7 +16,6 @@ from stillroom.teachers.protocol import Findings
 
 EXAMPLES = 3
 LABELS_WITH_EXAMPLES = 12
-EXAMPLE_CHARACTERS = 100
 DISPUTED_ROWS = 12
 ALL_BUT_NEVER = 0.02  # Of an equal share.
 CHANCE_KAPPA = 0.2  # Two members whose Cohen's kappa is under this agree little more than chance would have them.
@@ -71,17 +71,11 @@ def preview(title: str, shares: dict[str, float], examples: dict[str, list[str]]
     for value in order:
         if value not in between:
             lines.append(f"{shares[value]:7.1%}  {value}")
-            lines += [f"           {_clipped(text)}" for text in examples[value]]
+            lines += [f"           {one_line(text)}" for text in examples[value]]
     if between:
         others = ", ".join(f"{value} {shares[value]:.1%}" for value in between)
         lines += textwrap.wrap(f"The other labels: {others}.", width=110, initial_indent="  ", subsequent_indent="  ")
     return "\n".join(lines)
-
-
-def _clipped(text: str) -> str:
-    """Line breaks and a terminal's control characters become spaces."""
-    printable = " ".join("".join(c if c.isprintable() else " " for c in text[: 2 * EXAMPLE_CHARACTERS]).split())
-    return printable if len(printable) <= EXAMPLE_CHARACTERS else printable[:EXAMPLE_CHARACTERS] + "…"
 
 
 def _figures(task: Task, rows: Rows, member: Member, weight: float, decisions: np.ndarray) -> dict[str, Any]:

@@ -10,15 +10,18 @@ from dataclasses import dataclass, replace
 from stillroom.core.labels import LabelSet
 from stillroom.core.progress import warn
 
-_NEGATION = re.compile(r"(?:not[ -]|no[ -]|non[ -]?)(?:an? )?(.+)", re.IGNORECASE)
+_NEGATION = re.compile(r"(?:(?:not|no|nicht|keine?|pas de|pas|não|не)[ -]|non[ -]?|非)(?:an? )?(.+)", re.IGNORECASE)
 _OTHER = re.compile(
     r"others?|(?:some|any)thing else|everything else|none|none of (?:the above|these)|neither|misc|miscellaneous"
-    r"|unknown|n/?a|oos|out of scope|off[ -]topic|unrelated|irrelevant|uncategori[sz]ed",
+    r"|unknown|n/?a|oos|out of scope|off[ -]topic|unrelated|irrelevant|uncategori[sz]ed"
+    r"|sonstiges?|anderes?|autres?|otr[oa]s?|outr[oa]s?|altro|overige?|inne|diğer|другое|прочее|其他|其它|その他|기타|أخرى|अन्य",
     re.IGNORECASE,
 )
-_NEUTRAL = re.compile(r"neutral|no (?:opinion|emotion|sentiment|stance)", re.IGNORECASE)
-_YES = ("yes", "y", "true")
-_NO = ("no", "n", "false")
+_NEUTRAL = re.compile(
+    r"neutral|neutr[eoa]|нейтральн\w+|中性|中立|no (?:opinion|emotion|sentiment|stance)", re.IGNORECASE
+)
+_YES = ("yes", "y", "true", "ja", "oui", "sí", "si", "sì", "sim", "tak", "evet", "да", "是", "はい", "예", "نعم", "हाँ")
+_NO = ("no", "n", "false", "nein", "non", "nee", "não", "nie", "hayır", "нет", "否", "いいえ", "아니요", "لا", "नहीं")
 MOST_ANSWERS = 4  # Among more labels, "yes" and "no" are things that a text says, and no answers to the question.
 SHARED_STEM = 4  # "not hate" denies "hateful".
 
