@@ -10,12 +10,15 @@ with a false certificate.
 import argparse
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
+from stillroom.core.label_sets import MultiLabelSet
+from stillroom.core.labels import Label, LabelSet
 from stillroom.data.opinions import Opinions
+from stillroom.data.several_labels import task_of
 from stillroom.data.split import split, split_for_agreement
 from stillroom.data.supervision import Answers, Supervision
 from stillroom.data.task import NO_LABEL, OneLabel
@@ -35,6 +38,7 @@ MAX_ERROR = 0.05
 CONFIDENCE = 0.9
 JUST_OVER = 0.0501  # With this error on every row, any certificate is false, and is as likely as a false one can be.
 LABELS = ["no", "yes"]
+SEVERAL_LABELS = [*LABELS, "maybe"]
 TRAINED_DOUBT = 0.9  # The share of its doubt that the model keeps about a row that it trained on.
 POPULATION = 100_000
 
@@ -81,7 +85,7 @@ class SimulatedModel:
     """It stands for a `StagedModel`. Each of its routes makes mistakes of its own."""
 
     def __init__(self, rows, random, routes=1):
-        self.task = OneLabel(None)
+        self.task = OneLabel(LabelSet(tuple(map(Label, LABELS))))
         self.routes = {str(number): Route((str(number),)) for number in range(routes)}
         self.default_route = self.whole_route = "0"
         self.place = {text: place for place, text in enumerate(rows["text"])}
@@ -117,10 +121,26 @@ class SimulatedTeacher:
         ]
 
 
+class SimulatedSets(SimulatedModel):
+    """It gives "no" and "yes" to every row. A row that it errs on truly has `true_labels`."""
+
+    def __init__(self, rows, random, true_labels):
+        super().__init__(rows, random)
+        self.task = task_of(MultiLabelSet(tuple(map(Label, SEVERAL_LABELS))))
+        confidence, error = rows.select("confidence", "error").to_numpy().T
+        self.outputs["0"]["probabilities"] = np.stack([confidence, confidence, 1 - confidence], 1).clip(0.01, 0.99)
+        loss = self.task.labels.distance(*map(self.task.labels.code, (LABELS, true_labels)))
+        errs = random.random(len(rows)) < error / loss
+        self.table = rows.select("text", label=pl.Series([true_labels if each else LABELS for each in errs]))
+
+
 def run(table, model, teacher, ledger=None, votes=()):
     """Do what `distill` does, without training."""
     label_column = "label" if "label" in table else "none"
-    settings = DistillSettings(labels=LABELS, text_column=("text",), label_column=label_column, votes=votes)
+    labels = model.task.labels
+    settings = DistillSettings(
+        labels=labels.values, multi_label=labels.several, text_column=("text",), label_column=label_column, votes=votes
+    )
     development, audit = split(read_rows(table, settings))
     if audit is None:
         development, audit = split_for_agreement(development, teacher.max_rows)
@@ -129,7 +149,7 @@ def run(table, model, teacher, ledger=None, votes=()):
 
     roles = supervision.roles
     unseen = development[np.r_[roles.tuning, roles.reference]]
-    truth = np.r_[OneLabel.decide(supervision.targets(roles.tuning).mean), np.full(len(roles.reference), NO_LABEL)]
+    truth = np.r_[model.task.meant(supervision.targets(roles.tuning).mean), np.full(len(roles.reference), NO_LABEL)]
     outputs = {name: each.outputs for name, each in model.run(unseen.texts).items()}
     trained = development[np.sort(roles.training)[:NOVELTY_ROWS]]
     memorised = model.run(trained.texts)[model.default_route].outputs
@@ -153,6 +173,11 @@ def one_run(world, random, routes=1):
 
 def several_budgets(world, random):
     return one_run(world, random, routes=5)
+
+
+def several_labels(world, random, true_labels):
+    model = SimulatedSets(world.draw(1000, random), random, true_labels)
+    return run(model.table, model, LabelsTeacher()).policies.values()
 
 
 def four_rounds(world, random):
@@ -212,6 +237,10 @@ HALF_HARD = World(error=0.005, hard_share=0.5, hard_error=0.3, hard_doubt=1.6)
 CASES = {
     "a good model": (one_run, World(error=0.02)),
     "one run": (one_run, World(JUST_OVER)),
+    "several labels, a good model": (partial(several_labels, true_labels=["yes"]), World(error=0.02)),
+    "several labels, wholly wrong": (partial(several_labels, true_labels=["maybe"]), World(JUST_OVER)),
+    "several labels, half wrong": (partial(several_labels, true_labels=["yes"]), World(JUST_OVER)),
+    "several labels, one of three missed": (partial(several_labels, true_labels=SEVERAL_LABELS), World(JUST_OVER)),
     "five budgets": (several_budgets, World(JUST_OVER)),
     "four rounds": (four_rounds, World(JUST_OVER)),
     "four rounds, sized by their results": (four_rounds_by_results, World(JUST_OVER)),

@@ -112,6 +112,22 @@ def toy_run(shared, toy_settings):
 
 
 @pytest.fixture(scope="session")
+def several_run(shared, encoder):
+    """A run with several labels a row. Only the first 700 of its 1,400 rows have them, so it keeps a pool."""
+    import polars as pl
+    import tiny
+
+    import stillroom as sr
+
+    def build(folder):
+        table = tiny.mixed_table(1400).with_columns(labels=pl.when(pl.int_range(1400) < 700).then("labels"))
+        training = {"learning_rate": 5e-3, "epochs": 12}
+        sr.distill(table, folder / "run", multi_label=True, teacher="labels", student=encoder, training=training)
+
+    return shared("several", build) / "run"
+
+
+@pytest.fixture(scope="session")
 def marked_run(shared, encoder):
     """A run whose labels, texts and columns are full of markup. Its rows are beside it, in marked.csv."""
     import tiny

@@ -38,6 +38,19 @@ def table(rows, seed=0, labelled=None):
     return pl.DataFrame({"text": texts, "label": shown}, schema={"text": pl.String, "label": pl.String})
 
 
+def mixed_table(rows, seed=0):
+    """Each text has two words of each of its topics, of which it may have none. `labels` lists those."""
+    random = np.random.default_rng(seed)
+    lists = [[label for label in TOPICS if random.random() < 0.45] for _ in range(rows)]
+    words = ([word for label in labels for word in random.choice(TOPICS[label], 2)] for labels in lists)
+    texts = [" ".join(random.permutation([*each, *random.choice(FILLER, random.integers(4, 7))])) for each in words]
+    return pl.DataFrame({"text": texts, "labels": lists})
+
+
+def topics_of(text):
+    return [label for label, words in TOPICS.items() if set(words) & set(text.split())]
+
+
 def marked_table(rows):
     """Every tenth label is wrong, so that a report quotes some rows."""
     plain = table(rows).with_columns(pl.col("label").replace(dict(zip(TOPICS, MARKED_LABELS, strict=True))))

@@ -56,7 +56,7 @@ def test_every_field_refuses_a_value_of_the_wrong_type(kind):
         ({"max_error": 1}, "max-error is 1. Give a number above 0 and below 1."),
         ({"training": {"epochs": 10**400}}, "Give a number above 0."),
         ({"head": "linear"}, "head is 'linear'. Give one of dirichlet, softmax."),
-        ({"student": None}, "student is None. Give a model's name or the path of its folder."),
+        ({"student": 3}, "student is 3. Give a model's name or the path of its folder."),
         ({"annotations": [1]}, "annotations is [1]. Give a path, or a list of them."),
         ({"labels": 2}, "labels is 2. Give a list of labels"),
         ({"lora": 8}, "lora is 8. Give a dict of any of rank, start."),

@@ -9,7 +9,7 @@ ROWS = read_rows(tiny.table(40, labelled=0), DistillSettings(labels={"0": "food"
 
 
 def written(folder, blank):
-    return write_sheet(ROWS.cells, ROWS.labels.names, folder, TO_LABEL, False, blank)
+    return write_sheet(ROWS.cells, ROWS.labels, folder, TO_LABEL, False, blank)
 
 
 def test_only_the_untouched_sheet_of_the_last_run_is_replaced(tmp_path):

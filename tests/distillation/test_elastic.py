@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import stillroom as sr
 from stillroom.core.batching import padded
 from stillroom.core.tokens import byte_tokenizer, limited, tokenize
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.inference.cascade import TOLERATED_LOSS, cascade, choose_cascade
 from stillroom.inference.runtime import Runtime
 from stillroom.students.elastic import ElasticStudent
@@ -113,7 +113,7 @@ def test_the_cascade_is_cheap_and_loses_little_on_new_rows():
         noisy = {2: logits + 8 * random.standard_normal(logits.shape), 8: logits + random.standard_normal(logits.shape)}
         return {budget: torch.tensor(scores).softmax(1).numpy() for budget, scores in (noisy | {32: logits}).items()}
 
-    route = choose_cascade(Task, draw(0), {2: 1.0, 8: 1.5, 32: 5.0})
+    route = choose_cascade(OneLabel, draw(0), {2: 1.0, 8: 1.5, 32: 5.0})
     first = route.stages[0]
     new = draw(1)
     again = new[first].max(1) < route.exits[0].min_confidence

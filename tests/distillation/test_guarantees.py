@@ -16,13 +16,14 @@ def most_false(runs):
 
 
 @pytest.mark.parametrize("runs", [8, pytest.param(60, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("case", [case for case in CASES if case != "a good model"])
+@pytest.mark.parametrize("case", [case for case in CASES if "a good model" not in case])
 def test_certificates_are_seldom_false(case, runs):
     assert simulate(case, runs, seed=1)[1] <= most_false(runs)
 
 
-def test_a_good_model_is_certified():
-    certified, false = simulate("a good model", runs=12)
+@pytest.mark.parametrize("case", ["a good model", "several labels, a good model"])
+def test_a_good_model_is_certified(case):
+    certified, false = simulate(case, runs=12)
 
     assert certified >= 2
     assert false == 0

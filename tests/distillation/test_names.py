@@ -171,7 +171,6 @@ def test_the_plan_has_a_line_for_each_member(command, encoder, entailment, teach
         ({"teacher": "similarity", "teacher_rows": 50}, "cannot use --teacher-rows"),
         ({"teacher": "mixed", "prompts": {"balance": True}}, "cannot use --prompts.balance"),
         ({"prompts": {"per_row": 2}}, "mixed teacher cannot use --prompts.per-row"),
-        ({"mixed": {"encoders": []}}, "names no model"),
         ({"teacher": "prompts"}, "cannot use --mixed"),
     ],
 )

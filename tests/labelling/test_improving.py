@@ -9,7 +9,7 @@ from scipy import sparse
 
 import stillroom as sr
 from stillroom.data.record import RoleRecord
-from stillroom.data.task import Task
+from stillroom.data.task import OneLabel
 from stillroom.distillation.pipeline import run_again
 from stillroom.distillation.rows import read_input
 from stillroom.distillation.settings import DistillSettings
@@ -34,7 +34,7 @@ def test_the_picks_are_those_of_the_plain_greedy_search(form):
         covered = near[expected].max(0, initial=0)
         expected.append(((near - covered).clip(min=0) @ (doubt + doubt.mean())).argmax())
 
-    assert pick_rows(Task, form(points), probabilities, 15).tolist() == expected
+    assert pick_rows(OneLabel, form(points), probabilities, 15).tolist() == expected
 
 
 def test_retraining_learns_the_picked_labels_keeps_the_pool_unseen_and_goes_on_with_the_ledger(toy_run, tmp_path):

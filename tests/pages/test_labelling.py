@@ -140,3 +140,20 @@ def test_a_model_that_cannot_pass_is_improved_and_then_asks_for_fresh_labels(bro
 
         assert page.inner_text("#text") not in tested
         assert "3 have a label" in (run / "report.html").read_text()
+
+
+def test_several_labels_are_ticked_and_then_saved(page, assert_sound, several_run, tmp_path):
+    run = copied(several_run, tmp_path)
+    session = session_of(run)
+    with served.running_app(application(session)) as client:
+        page.goto(str(client.base_url))
+        page.click("#to-certify")
+        for key in "1323":
+            page.keyboard.press(key)
+        expect(page.locator("#submit")).to_contain_text("Save: bad weather; food")
+        assert_sound("labelling several")
+        press(page, "Enter")
+        expect(page.locator("#submit")).to_contain_text("Save: no label")
+        press(page, "Enter")
+
+    assert [each.truth for each in session.run.store.read().values()] == [0b11, 0]

@@ -92,7 +92,7 @@ def test_a_log_of_calls_is_read_whole():
     rows = read_rows(STORED / "calls-1.csv", DistillSettings())
 
     assert len(rows) == 60
-    assert [rows.labels.values[label] for label in rows.votes.argmax(1)] == list(map(tiny.topic_of, rows.texts))
+    assert [rows.labels.values[label] for label in rows.logged] == list(map(tiny.topic_of, rows.texts))
 
 
 def test_replies_that_were_paid_for_are_found_under_the_same_keys(empty_cache):

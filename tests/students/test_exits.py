@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 
-from stillroom.data.task import OneLabel, Task
+from stillroom.data.task import OneLabel
 from stillroom.inference.runtime import Runtime
 from stillroom.students.exits.fitting import StageTargets, fit_static, static_share
 from stillroom.students.exits.policy import EXIT_NOVELTY, TOLERATED_LOSS, choose_exits
@@ -94,10 +94,10 @@ def test_the_chosen_exits_lose_under_a_point_on_new_rows_and_save_much_of_the_wo
     for seed in range(6):
         tuning = stage_outputs(rows, seed)[0]
         route = choose_exits(
-            Task, tuning, tuning["whole"]["probabilities"], {"first": 0.01, "middle": 0.5, "whole": 0.5}
+            OneLabel, tuning, tuning["whole"]["probabilities"], {"first": 0.01, "middle": 0.5, "whole": 0.5}
         )
         followed = route.follow(
-            Task, len(truth), lambda name, which: {key: each[which] for key, each in new[name].items()}
+            OneLabel, len(truth), lambda name, which: {key: each[which] for key, each in new[name].items()}
         )
         losses.append(
             (

@@ -180,7 +180,7 @@ def test_of_a_texts_copies_only_the_first_answer_counts_and_many_copies_are_warn
     copied = read_input(
         pl.concat([TABLE.with_columns(llm=None), first, later, later], how="vertical_relaxed"), settings
     )
-    assert copied.rows.votes.tolist() == alone.votes.tolist()
+    assert copied.rows.logged.tolist() == alone.logged.tolist()
     assert copied.rows.replied.all()
     assert "repeat an earlier text" in capsys.readouterr().err
 
@@ -192,7 +192,7 @@ def test_a_log_holds_no_key_from_a_body_and_a_blank_reply_is_an_answer_that_name
     rows = read_input(log.path, DistillSettings()).rows
 
     assert rows.replied.all()
-    assert rows.votes.any(1).mean() == pytest.approx(2 / 3, abs=0.02)
+    assert (rows.logged >= 0).mean() == pytest.approx(2 / 3, abs=0.02)
     assert "a-secret" not in log.path.read_text()
 
 

@@ -88,6 +88,7 @@ def test_a_certificate_states_what_was_tested_and_found():
         "answered": 300,
         "refused": 2,
         "representative": False,
+        "several_labels": False,
         "max_error": 0.07,
         "errors": 3,
     }

@@ -65,6 +65,9 @@ class LabelSet:
         """Each label's position, under the `label_key` of its name and of its value."""
         return {label_key(word): i for words in (self.names, self.values) for i, word in enumerate(words)}
 
+    def position(self, spelling: str) -> int | None:
+        return self.positions().get(label_key(spelling))
+
     def encode(self, cells: Sequence[str | None], source: str, rows_before: int = 0) -> list[int]:
         """Give each cell's position among the labels, or -1 where it is empty."""
         positions = self.positions() | {"": -1}

@@ -33,6 +33,7 @@ from stillroom.teachers.names.entailment import EntailmentReader
 from stillroom.teachers.names.meanings import Meaning, meanings_of
 from stillroom.teachers.names.panel import Seat, leave_out
 from stillroom.teachers.names.readers import PromptReader, Reader
+from stillroom.teachers.names.several import SHORTLIST, SeveralNamesTeacher
 from stillroom.teachers.names.teacher import NamesTeacher
 from stillroom.teachers.prompts import Fallback, PromptEnsemble, PromptTeacher
 from stillroom.teachers.protocol import Teacher
@@ -147,6 +148,9 @@ class Parts:
     def teacher_is_encoder(self) -> bool:
         return self.teacher_model is not None and self.teacher_model.as_student().kind == "encoder"
 
+    def entailment_reader(self, model: Pretrained) -> EntailmentReader:
+        return EntailmentReader(model, self.placement, self.meanings, SHORTLIST if self.settings.multi_label else None)
+
     def open(self, name: str) -> Pretrained:
         return Pretrained.open(name, self.settings.trust_remote_code)
 
@@ -224,7 +228,7 @@ def _similarity_teacher(parts: Parts) -> Teacher:
 def _entailment_teacher(parts: Parts) -> Teacher:
     settings = parts.settings
     model = parts.teacher_model or parts.open(parts.entailment)
-    reader = EntailmentReader(model, parts.placement, parts.meanings)
+    reader = parts.entailment_reader(model)
     seat = Seat.of(reader, typical_texts(parts.development), settings.teacher_rows, named=True, trusted=True)
     return _names_teacher(parts, "entailment", [seat], [])
 
@@ -237,20 +241,22 @@ def _mixed_teacher(parts: Parts) -> Teacher:
     prompted = settings.endpoint or settings.teacher_model
 
     def entailment_reader() -> Reader:
-        return EntailmentReader(parts.open(entailment), parts.placement, parts.meanings)
+        return parts.entailment_reader(parts.open(entailment))
 
     def prompt_reader() -> Reader:
         return PromptReader("endpoint" if settings.endpoint else "prompts", _prompt_ensemble(parts))
 
     wanted = [(entailment, bool(settings.mixed.entailment), entailment_reader)]
-    if prompted or (parts.defaults.prompted and len(parts.task.labels) <= MOST_PROMPTED_LABELS):
+    chooses_among_few = not settings.multi_label and len(parts.task.labels) <= MOST_PROMPTED_LABELS
+    if prompted or (parts.defaults.prompted and chooses_among_few):
         wanted.append((prompted or PROMPTED_MODEL, bool(prompted), prompt_reader))
 
     seats = []
     left_out = []
     for name, named, reader in wanted:
         try:
-            seats.append(Seat.of(reader(), typical_texts(parts.development), settings.teacher_rows, named))
+            like = typical_texts(parts.development)
+            seats.append(Seat.of(reader(), like, settings.teacher_rows, named, alone=settings.multi_label))
         except StillroomError as error:
             if named:
                 raise
@@ -271,7 +277,8 @@ def _names_teacher(parts: Parts, kind: str, seats: list[Seat], left_out: list[st
         student.most_rows_seen = max(share * affordable(hardware, each), FEWEST_ROWS_SEEN)
 
     workload = parts.settings.workload
-    return NamesTeacher(kind, parts.task, parts.meanings, encoders, seats, workload, hardware, unopened + left_out)
+    teacher = SeveralNamesTeacher if parts.settings.multi_label else NamesTeacher
+    return teacher(kind, parts.task, parts.meanings, encoders, seats, workload, hardware, unopened + left_out)
 
 
 def _laplace_teacher(parts: Parts) -> Teacher:

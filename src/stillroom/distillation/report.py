@@ -11,13 +11,12 @@ from stillroom.core.metrics import SMALLEST_PROBABILITY, Scored
 from stillroom.data.languages import languages_of
 from stillroom.data.opinions import Opinions
 from stillroom.data.rows import Rows
-from stillroom.data.several_labels import task_of
 from stillroom.data.split import FEWEST_LABELS, Audit, eligible
 from stillroom.data.supervision import Supervision
 from stillroom.data.task import NO_LABEL, Task
 from stillroom.distillation.certification import Audited, teachers_answers
 from stillroom.distillation.tuning import Pass, StagedModel, Tuning
-from stillroom.inference.assessment import Figures, overall, per_class, per_language, weak_spots
+from stillroom.inference.assessment import Figures, overall, per_class, per_language, weak_languages
 from stillroom.inference.policy import Outputs, Policy
 from stillroom.inference.verdict import naming
 from stillroom.labelling.results import verdict_figures
@@ -85,8 +84,7 @@ def build_report(steps: Steps, rows: Rows) -> Report:
     scored = {"student": student, "control": control}
     taught = np.flatnonzero(steps.audit_opinions.answered)
     if steps.audit.against == "labels" and len(taught):
-        # The student's thresholds are not the teacher's.
-        scored["teacher"] = task_of(task.labels).scored(steps.audit_opinions[taught].mean(), audited.truth[taught])
+        scored["teacher"] = task.scored(steps.audit_opinions[taught].mean(), audited.truth[taught])
     epistemic = _epistemic(steps.audit_opinions, shipped.outputs)
 
     history = steps.trained.history
@@ -99,7 +97,7 @@ def build_report(steps: Steps, rows: Rows) -> Report:
     languages = per_language(
         student, answered, languages_of(steps.audit.rows.texts_at(np.flatnonzero(known))), task.labels.values
     )
-    caveats = naming("Do not rely on it in", weak_spots(languages, policy.certificate.goal.tolerated_error))
+    caveats = naming("Do not rely on it in", weak_languages(languages, policy.certificate.goal.tolerated_error))
     caveats += steps.learner.cut_warnings(steps.supervision.rows.texts)
     summary = replace(
         summary, verdict=[*summary.verdict, *caveats], errors=[*summary.errors, *_takeover_sentences(takeover)]

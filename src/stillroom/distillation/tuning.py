@@ -148,7 +148,9 @@ def tune(
     routes = _encoder_routes(task, stages, outputs) if stages[0].static else _separate_routes(learner, outputs)
 
     # A cascade sets more rows aside than the whole model. Under a goal of agreement, each of those costs an LLM's call.
-    default_route = AUTO if stages[0].static and not goal.is_agreement else stages[-1].name
+    # The static stage sums a whole text, so it misses one deciding sentence in a text longer than those it has seen.
+    cascades = stages[0].static and not goal.is_agreement and not learner.recipe.whole_text
+    default_route = AUTO if cascades else stages[-1].name
     model = StagedModel(
         task=task,
         folder=folder,

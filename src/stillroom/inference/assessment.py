@@ -87,6 +87,12 @@ def per_language(
     return per_group(scored, answered, groups, [*main, "other"], labels)
 
 
+def weak_languages(languages: dict[str, Figures], max_error: float) -> list[str]:
+    """A language is weak only beside the others, or all would be named whenever the model is."""
+    answered = sum(each["answered"] for each in languages.values())
+    return weak_spots(languages, max(max_error, sum(each["errors"] for each in languages.values()) / max(answered, 1)))
+
+
 def weak_spots(tallies: dict[str, Figures], max_error: float) -> list[str]:
     """A phrase for each class or group that the overall figure hides, worst first.
 

@@ -122,7 +122,8 @@ class Engine:
         """Give each row's `marked` labels as a list, from the likeliest on. An empty text has no list."""
         sizes = marked.sum(1)
         widest = int(sizes.max(initial=1))
-        ranked = np.repeat(marked.argmax(1)[:, None], widest, axis=1)
+        ranked = np.zeros((len(sizes), widest), int)
+        ranked[sizes == 1, 0] = marked[sizes == 1].nonzero()[1]
         several = sizes > 1  # Most rows need no sorting.
         ranked[several] = self.task.ranked(np.where(marked[several], scores.probabilities[several], -1))[:, :widest]
         names = pl.Series(self.task.labels.values).gather(ranked.ravel()).reshape((len(sizes), widest))

@@ -17,7 +17,15 @@ from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source
 from stillroom.data.languages import SAMPLED_TEXTS, UNCLEAR, languages_of, main_languages
 from stillroom.data.task import NO_LABEL
-from stillroom.inference.assessment import Figures, overall, per_class, per_group, per_language, weak_spots
+from stillroom.inference.assessment import (
+    Figures,
+    overall,
+    per_class,
+    per_group,
+    per_language,
+    weak_languages,
+    weak_spots,
+)
 from stillroom.inference.classifier import Engine
 from stillroom.inference.comparison import Comparison, OtherColumn, open_other
 from stillroom.inference.groups import Groups
@@ -225,7 +233,7 @@ def _findings(figures: Figures, certificate: Certificate) -> tuple[list[str], li
     if _over_limit(figures, certificate.max_error):
         caveats.append(f"Its error here is clearly above the model's limit of {percent(tolerated)}.")
     caveats += naming("Do not rely on it for", weak_spots(figures["per_class"], tolerated))
-    caveats += naming("Do not rely on it in", weak_spots(figures.get("languages", {}), tolerated))
+    caveats += naming("Do not rely on it in", weak_languages(figures.get("languages", {}), tolerated))
     if by := figures.get("by"):
         caveats += naming(f"Do not rely on it where {by['column']} is", weak_spots(by["groups"], tolerated))
     wrong = f"their {MISMATCH} is {error:.1%}" if certificate.several_labels else f"{error:.1%} of those are wrong"

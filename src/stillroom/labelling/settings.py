@@ -1,12 +1,15 @@
 """The settings of `label` and `certify`, and the claims that `distill` shares with them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from stillroom.core.errors import StillroomError
-from stillroom.core.labels import LabelSet, label_key
 from stillroom.core.settings import Checked, CheckedWithLabels, within
 from stillroom.core.tables.names import listed
 from stillroom.trust.goal import Goal, Measure, Requirement
+
+if TYPE_CHECKING:  # It imports NumPy, which --help does without.
+    from stillroom.core.labels import LabelSet
 
 DIGITS = 12  # In floating point, 1 − 0.95 is not quite 0.05.
 
@@ -26,7 +29,7 @@ class ClaimSettings(Checked):
     confidence: float | None = within(0.5, 1, default=None)
     """How sure the certificate must be that all its claims hold. If unset, 0.9, or that of the model's certificate."""
 
-    def goal(self, labels: LabelSet, otherwise: Goal) -> Goal:
+    def goal(self, labels: "LabelSet", otherwise: Goal) -> Goal:
         """Give what these settings ask for. What they leave open is taken from `otherwise`."""
         requirements = self._about_all_labels()
         for entry in self.min_recall:
@@ -73,7 +76,7 @@ class LabelSettings(ClaimSettings):
     """The page's port on this machine. 0 takes any free one."""
 
 
-def _requirement(measure: Measure, entry: str, labels: LabelSet) -> Requirement:
+def _requirement(measure: Measure, entry: str, labels: "LabelSet") -> Requirement:
     flag = f"--min-{measure}"
     name, _, number = entry.rpartition("=")
     try:
@@ -85,7 +88,7 @@ def _requirement(measure: Measure, entry: str, labels: LabelSet) -> Requirement:
             f'{flag} is "{entry}". Give a label and a share above 0 and below 1, as in {flag} {labels.values[0]}=0.95.'
         )
 
-    position = labels.positions().get(label_key(name))
+    position = labels.position(name)
     if position is None:
         raise StillroomError(f'{flag} names "{name}", but the labels are {listed(labels.values)}. Give one of those.')
     return Requirement(measure=measure, label=labels.values[position], limit=round(1 - share, DIGITS))

@@ -96,6 +96,8 @@ def _json_items(reply: str) -> list[str] | None:
     if isinstance(value, dict):
         if value and all(each in (True, False) for each in value.values()):
             return [key for key, each in value.items() if each]
+        if not leaves(value) and [] not in value.values():
+            return None
         value = [each for key, each in value.items() if key.lower() in _LIST_KEYS] or value
     return None if value is None else leaves(value)
 

@@ -75,9 +75,10 @@ def estimate_shares(true: np.ndarray, predicted: np.ndarray, others: Moments, co
 def paired_interval(differences: np.ndarray, confidence: float) -> tuple[float, float]:
     """Give the interval for the mean of the rows' `differences`, each from -1 to 1.
 
-    It is Bonett and Price's, which adds a row that each side wins, with a correction for continuity. Without that, two
-    equally good models would be called different slightly more often than stated.
+    It is Bonett and Price's, which adds a row that each side wins. Here the variance is taken about 0 and there is a
+    correction for continuity, as in McNemar's test. Without those, equally good models would be called different more
+    often than stated.
     """
     padded = np.r_[differences, -1.0, 1.0]
-    margin = norm.ppf((1 + confidence) / 2) * padded.std() / np.sqrt(len(padded)) + 1 / len(padded)
+    margin = (norm.ppf((1 + confidence) / 2) * np.linalg.norm(padded) + 1) / len(padded)
     return max(float(padded.mean() - margin), -1.0), min(float(padded.mean() + margin), 1.0)

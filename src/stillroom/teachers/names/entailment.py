@@ -43,12 +43,15 @@ Pair = dict[str, list[int]]
 class EntailmentReader:
     kind = "entailment"
 
-    def __init__(self, model: Pretrained, placement: Placement, meanings: Sequence[Meaning]) -> None:
+    def __init__(
+        self, model: Pretrained, placement: Placement, meanings: Sequence[Meaning], shortlist: int | None = None
+    ) -> None:
         """The weights are loaded at the first pair that the cache lacks."""
         self.model = model
         self.name = model.name
         self.placement = placement
         self.meanings = meanings
+        self.shortlist = shortlist or shortlist_size(len(meanings))
         self.entailed = _entailed_output(model)
         self.identity = fingerprint("entailment", hub.revision(model.pinned_name))
 
@@ -60,13 +63,18 @@ class EntailmentReader:
 
         So a text that entails nothing gets the residual label if there is one, and otherwise no preference.
         """
-        rows, labels, pairs = self._pairs(texts, shortlists)
-        log_odds, seconds = self._log_odds(pairs)
-
+        log_odds, seconds = self.entailments(texts, shortlists)
         floors = [RESIDUAL_LOG_ODDS if meaning.residual else LEAST_LOG_ODDS for meaning in self.meanings]
-        scores = np.tile(floors, (len(texts), 1))
-        np.logaddexp.at(scores, (rows, labels), log_odds)
+        scores = np.logaddexp(log_odds, floors)
         return Reading(softmax(np.where(shortlists, scores, -np.inf), axis=1), shortlists), seconds
+
+    def entailments(self, texts: Sequence[str], shortlists: np.ndarray) -> tuple[np.ndarray, float]:
+        """Give the log-odds of each label by itself, which are minus infinity where it was not asked about."""
+        rows, labels, pairs = self._pairs(texts, shortlists)
+        of_pairs, seconds = self._log_odds(pairs)
+        log_odds = np.full(shortlists.shape, -np.inf)
+        np.logaddexp.at(log_odds, (rows, labels), of_pairs)
+        return log_odds, seconds
 
     def cost(self, texts: Sequence[str]) -> dict[str, Any]:
         """The shortlists are not known before the rows are embedded. A text counts as cached if any of its pairs is."""
@@ -93,7 +101,7 @@ class EntailmentReader:
     def _pairs_per_row(self) -> float:
         always = sum(len(meaning.hypotheses) for meaning in self.meanings if meaning.residual)
         others = [len(meaning.hypotheses) for meaning in self.meanings if not meaning.residual] or [0]
-        return always + float(np.mean(others)) * min(shortlist_size(len(self.meanings)), len(others))
+        return always + float(np.mean(others)) * min(self.shortlist, len(others))
 
     def _flops_per_row(self, like: Sequence[str]) -> float:
         hypotheses = [hypothesis for meaning in self.meanings for hypothesis in meaning.hypotheses]

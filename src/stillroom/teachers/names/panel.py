@@ -36,9 +36,20 @@ class Seat:
     """Whether its answers stand as they are, in place of being weighed."""
 
     @classmethod
-    def of(cls, reader: Reader, like: Sequence[str], rows: int | None, named: bool, trusted: bool = False) -> "Seat":
-        """Give `rows` to the reader, or else what its share of a teacher's budget pays for."""
-        share = NAMED_SHARE if named or trusted else USUAL_SHARES[reader.kind]
+    def of(
+        cls,
+        reader: Reader,
+        like: Sequence[str],
+        rows: int | None,
+        named: bool,
+        trusted: bool = False,
+        alone: bool = False,
+    ) -> "Seat":
+        """Give `rows` to the reader, or else what its share of a teacher's budget pays for.
+
+        One that reads `alone` has no other reader to share the budget with.
+        """
+        share = NAMED_SHARE if named or trusted or alone else USUAL_SHARES[reader.kind]
         rows = rows or int(np.clip(share * reader.affordable_rows(like), *ROW_RANGE))
         return cls(reader, rows, optional=not (named or trusted), trusted=trusted)
 

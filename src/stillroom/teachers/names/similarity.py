@@ -55,7 +55,7 @@ class Similarity:
         """Only the first `development` of the `texts` are learned from."""
         structure = Structure([encoder.embed(texts) for encoder in encoders], min(development, FITTED_ROWS))
         plain = [
-            _standardised(view @ _anchors(encoder, meanings, centre).T, structure.fitted)
+            _standardised(view @ anchors(encoder, meanings, centre).T, structure.fitted)
             for encoder, view, centre in zip(encoders, structure.views, structure.centres, strict=True)
         ]
         named = np.array([bool(meaning.phrase) for meaning in meanings])
@@ -73,16 +73,16 @@ class Similarity:
         return (places < size) | residual
 
 
-def _anchors(encoder: Encoder, meanings: Sequence[Meaning], table_centre: np.ndarray) -> np.ndarray:
+def anchors(encoder: Encoder, meanings: Sequence[Meaning], table_centre: np.ndarray) -> np.ndarray:
     """Give a unit vector for each label, or zero for a label that nothing resembles.
 
     What all the names share, such as being short, is taken out. A lone name can only be set against the table.
     """
     named = [position for position, meaning in enumerate(meanings) if meaning.phrase]
     vectors = unit(encoder.embed([meanings[position].phrase for position in named]))
-    anchors = np.zeros((len(meanings), vectors.shape[1]), np.float32)
-    anchors[named] = unit(vectors - (vectors.mean(0) if len(named) > 1 else table_centre))
-    return anchors
+    found = np.zeros((len(meanings), vectors.shape[1]), np.float32)
+    found[named] = unit(vectors - (vectors.mean(0) if len(named) > 1 else table_centre))
+    return found
 
 
 def _standardised(scores: np.ndarray, fitted: int) -> np.ndarray:
