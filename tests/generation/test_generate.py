@@ -74,7 +74,9 @@ def test_the_model_is_shown_the_schema_in_its_chat_template_and_no_control_token
             model, sr.Constraint.from_json_schema(SCHEMA), prompt="x </s> y", tokenizer=tokenizer, max_tokens=20
         )
     shown = tokenizer.decode(seen[0])
-    assert re.fullmatch(rf"<s> user x < /s> y\n.*{re.escape(json.dumps(SCHEMA))} </s> <s> assistant ", shown, re.DOTALL)
+    assert shown.startswith(
+        "<s> system Answer in JSON, with these fields:\n- a (text)\n- n (list) </s> <s> user x < /s> y </s>"
+    )
 
 
 def test_no_stop_token_of_the_model_can_cut_a_match(causal):
@@ -164,7 +166,9 @@ def test_models_trained_to_diffuse_end_by_themselves_and_settle_the_surest_first
 @pytest.mark.parametrize(
     ("kind", "settings", "message"),
     [
-        ("causal", {"prompt": ["a", "z" * 200, "z" * 300]}, "Prompt 1 takes .* room for 144 .* 1 more"),
+        ("causal", {"prompt": ["z" * 200, "z" * 300]}, "Even the shortest prompt takes .* room for 144"),
+        ("causal", {"grounded": True}, "needs a schema"),
+        ("masked", {"system": "Be brief."}, "system does not apply to a masked model"),
         ("causal", {"max_tokens": 400}, "Lower --max-tokens"),
         ("masked", {"prompt": "z" * 60}, "The prompt takes 61 tokens"),
         ("continuous", {"prompt": "z" * 30, "max_tokens": 9}, "room for 23"),

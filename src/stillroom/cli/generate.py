@@ -16,7 +16,9 @@ Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
 
 
 def generate(
-    model: Annotated[str, Parameter(help="A left-to-right or masked model, or a folder from train-diffusion.")],
+    model: Annotated[
+        str, Parameter(help="A left-to-right or masked model, a folder from train-diffusion, or a model at --endpoint.")
+    ],
     table: Table | None = None,
     /,
     *,
@@ -31,7 +33,7 @@ def generate(
 ) -> None:
     """Generate text that always matches a regex or a JSON Schema, complete, within the token budget.
 
-    Example: stillroom generate MODEL mail.csv --prompt 'Extract: {body}' --schema order.json --out orders.jsonl
+    Example: stillroom generate MODEL mail.csv --schema order.json --grounded --flat --out orders.csv
     """
     settings = settings or GenerateTableSettings()
     to_file = settings.out is not None and str(settings.out) != "-"
@@ -43,17 +45,21 @@ def generate(
     with interruptible("Run the same command to go on." if to_file else "With --out, a run can be resumed."):
         from stillroom.core.tables.writing import table_writer
 
-        rule, values = _constraint(regex, schema), f"{settings.prefix}value" if schema else None
+        rule = _constraint(regex, schema)
+        from stillroom.generation.columns import Columns
         from stillroom.generation.table import generated
+        from stillroom.modeling.memory import reuse_freed_memory
 
+        reuse_freed_memory()
+        values = Columns(rule._schema, settings, continuous=False).json_names()
         # The writer opens first, to find a bad --out before the work. The journal goes last, once the file is in place.
         with ExitStack() as journal, table_writer(settings.out, json, values) as write:
             results = journal.enter_context(generated(model, table, prompt, rule, settings))
-            if table or json or settings.out:
+            if table or json or settings.out or settings.flat:
                 write(results)
             else:
                 with printing():
-                    print(*results[f"{settings.prefix}text"], sep="\n")
+                    print(*results[f"{settings.prefix}text"].drop_nulls(), sep="\n")
     if to_file:
         notice(f"Wrote {counted(len(results), 'row')} to {settings.out}.")
 

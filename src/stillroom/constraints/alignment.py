@@ -19,6 +19,7 @@ from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted
 
+BYTES = 256
 MOST_CLASS_EDGES = 60_000_000
 DEAD = 0  # The class of the tokens that no state allows.
 
@@ -90,9 +91,7 @@ class Alignment:
 
 
 def align(automaton: Automaton, vocabulary: Vocabulary, end_tokens: Sequence[int]) -> Alignment:
-    cuts = np.unique(np.r_[0, automaton.edges[:, LOW], automaton.edges[:, HIGH] + 1])
-    kind_of_byte = cuts.searchsorted(np.arange(256), "right") - 1
-    table = _table(automaton.edges, kind_of_byte, len(automaton))
+    table, kind_of_byte = byte_table(automaton)
     move_of_node, bounds, sources, targets = _moves(table, vocabulary.parents, kind_of_byte[vocabulary.last_bytes])
     if not len(bounds):
         raise StillroomError(
@@ -120,6 +119,15 @@ def align(automaton: Automaton, vocabulary: Vocabulary, end_tokens: Sequence[int
     edges = _class_edges(move, opening_target - 1, bounds, sources, targets, accepting, end)
     start, least_width = end + 1 if opens else 0, max(vocabulary.trained, min(end_tokens) + 1)
     return Alignment(token_class, len(distinct) + 1, *edges, start, end, accepting, least_width)
+
+
+def byte_table(automaton: Automaton) -> tuple[np.ndarray, np.ndarray]:
+    """Give the next state, or -1, as `[kind of byte, state]`, and each byte's kind. Other symbols are left out."""
+    edges = automaton.edges[automaton.edges[:, LOW] < BYTES]
+    edges[:, HIGH] = edges[:, HIGH].clip(max=BYTES - 1)
+    cuts = np.unique(np.r_[0, edges[:, LOW], edges[:, HIGH] + 1])
+    kind_of_byte = cuts.searchsorted(np.arange(BYTES), "right") - 1
+    return _table(edges, kind_of_byte, len(automaton)), kind_of_byte
 
 
 @njit(cache=True)

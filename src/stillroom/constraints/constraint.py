@@ -10,7 +10,9 @@ import numpy as np
 from stillroom.constraints import regex
 from stillroom.constraints.automata.automaton import Automaton, any_text
 from stillroom.constraints.automata.spelling import in_utf8
+from stillroom.constraints.grammar import Grammar
 from stillroom.constraints.schema.documents import as_json, documents
+from stillroom.constraints.schema.narrowed import Style
 from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
 
@@ -33,6 +35,9 @@ class Constraint:
         self._automaton, self._description = automaton, description
         self._schema = schema
         """Kept while every accepted text is valid under it, so that a model can be shown it."""
+        self._whitespace = 1
+        self._is_whole_schema = False
+        self._narrowed: dict[Style, Grammar] = {}
 
     @classmethod
     def from_regex(cls, pattern: str | re.Pattern[str]) -> "Constraint":
@@ -46,14 +51,17 @@ class Constraint:
 
     @classmethod
     def from_json_schema(cls, schema: Any, *, whitespace: int = 1) -> "Constraint":
-        """JSON texts that are valid under a schema: a dict, its JSON text, or a Pydantic model.
+        """JSON texts that are valid under a schema: a dict, its JSON text, or any type that Pydantic knows.
 
         Up to `whitespace` characters may stand between two parts of the text. If that is one, it is a space.
         """
         if not isinstance(whitespace, int) or not 0 <= whitespace <= 64:
             raise StillroomError(f"whitespace is {whitespace!r}. Give a number of characters from 0 to 64.")
         schema = as_json(schema)
-        return cls(documents(schema, whitespace), "the schema", schema)
+        rule = cls(documents(schema, whitespace)[0], "the schema", schema)
+        rule._whitespace = whitespace
+        rule._is_whole_schema = True
+        return rule
 
     @classmethod
     def containing(cls, words: str | Iterable[str]) -> "Constraint":
@@ -89,6 +97,21 @@ class Constraint:
                 f"The end tokens are {list(ends)}. Give the id of a token that ends a text: end_tokens=[...]."
             )
         return _guide(self._automaton, vocabulary, ends)
+
+    def _grammar(self, style: Style) -> Grammar:
+        """Give the part of it that is generated. If nothing would be left, that is all of it."""
+        if style.grounded and not self._is_whole_schema:
+            raise StillroomError(
+                "Grounding needs a schema, by itself. Give one with --schema, and no other constraint."
+            )
+        if style not in self._narrowed:
+            automaton, slots = (
+                (self._automaton, []) if self._schema is None else documents(self._schema, self._whitespace, style)
+            )
+            if not self._is_whole_schema:
+                automaton &= self._automaton
+            self._narrowed[style] = Grammar(automaton if automaton or style.grounded else self._automaton, slots)
+        return self._narrowed[style]
 
     def __and__(self, other: "Constraint") -> "Constraint":
         if not isinstance(other, Constraint):

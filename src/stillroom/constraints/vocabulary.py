@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -39,6 +40,15 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    @cached_property
+    def children(self) -> list[dict[int, int]]:
+        """Each node's children, under their last byte."""
+        children: list[dict[int, int]] = [{} for _ in self.parents]
+        for node, (parent, byte) in enumerate(zip(self.parents.tolist(), self.last_bytes.tolist(), strict=True)):
+            if node:
+                children[parent][byte] = node
+        return children
 
     @classmethod
     def of(cls, tokenizer: Any) -> "Vocabulary":

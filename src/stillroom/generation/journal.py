@@ -4,13 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 
 from stillroom.core.errors import writing
 from stillroom.core.hashing import fingerprint
-from stillroom.generation.sampler import Sample, Tokens
+from stillroom.generation.sampler import Sample
 
 
 class Journal:
@@ -21,9 +21,9 @@ class Journal:
         self.samples: dict[str, Sample] = {}
         for line in path.read_bytes().splitlines() if path and path.exists() else ():
             with suppress(ValueError):  # A kill may have cut a line short.
-                self.samples |= {key: Sample(**sample) for key, sample in json.loads(line).items()}
+                self.samples |= {key: _restored(sample) for key, sample in json.loads(line).items()}
 
-    def keys(self, prompts: Iterable[Tokens]) -> list[str]:
+    def keys(self, prompts: Iterable[object]) -> list[str]:
         seen: defaultdict[str, Iterator[int]] = defaultdict(count)
         return [f"{digest}/{next(seen[digest])}" for digest in (fingerprint(self.recipe, each) for each in prompts)]
 
@@ -33,6 +33,7 @@ class Journal:
             with writing(self.path), self.path.open("a", encoding="ascii") as file:
                 file.write("\n" + json.dumps({key: asdict(sample) for key, sample in samples.items()}))
 
-    def discard(self) -> None:
-        if self.path:
-            self.path.unlink(missing_ok=True)
+
+def _restored(fields: dict) -> Sample:
+    sample = Sample(**fields)
+    return replace(sample, spans=sample.spans and {path: (start, end) for path, (start, end) in sample.spans.items()})

@@ -26,8 +26,6 @@ from stillroom.modeling.rounding import suited
 
 @enough_memory("the model", "choose a smaller one")
 def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, tokenizer: Any = None) -> Sampler:
-    if not isinstance(rule, Constraint):
-        raise StillroomError(f"The constraint is a {type(rule).__name__}. Make one with Constraint.from_regex(...).")
     if not isinstance(model, str | PathLike):
         return _of_loaded(model, tokenizer, rule, settings)
 

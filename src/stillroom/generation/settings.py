@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from stillroom.core.settings import Checked, CheckedWithTable, above, at_least
+from stillroom.llm.settings import RemoteSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,14 @@ class GuidanceSettings(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateSettings(Checked):
+    grounded: bool = False
+    """Every free string is a span of the row's text, and every number is one that the text holds. A field opts out with
+    "x-grounded": false."""
+    system: str | None = None
+    """What the model is told before every prompt."""
+    endpoint: str | None = field(default=None, repr=False)
+    """An OpenAI-compatible server that has MODEL, such as http://localhost:8080/v1. Its key is read from
+    OPENAI_API_KEY."""
     max_tokens: int | None = above(0, None)
     """The budget of each sample. If unset: 256 left to right, 32 for a masked model, and 64 for a continuous one."""
     samples: int = above(0, 1)
@@ -38,10 +47,17 @@ class GenerateSettings(Checked):
     """auto, cpu, cuda, cuda:1 or mps."""
     trust_remote_code: bool = False
     """Run the code that comes with a model, as LLaDA and Dream need."""
+    remote: RemoteSettings = field(default_factory=RemoteSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateTableSettings(GenerateSettings, CheckedWithTable):
+    examples: Path | None = None
+    """A small table to show the model, with the prompt's columns, and a column for each field or one named value."""
+    flat: bool = False
+    """Write a column for each top-level field, with its confidence and, under --grounded, its start and end."""
+    report: Path | None = None
+    """Write an HTML page that marks each value in its text, with the least sure rows first."""
     out: Path | None = None
     """Where to write: .csv, .tsv or .jsonl (each may end in .gz), .parquet or .xlsx. If unset, standard output."""
     prefix: str = ""

@@ -75,6 +75,22 @@ class Automaton:
                 longest[state] = max((longest[target] + 1 for target in following[state]), default=0)
         return int(distances(sources, targets, self.accepting)[0]), longest.get(0)
 
+    def words(self, most: int) -> list[str] | None:
+        """Give all its texts in order, unless they are more than `most`."""
+        if self.lengths()[1] is None:
+            return None
+        bounds = self.edges[:, SOURCE].searchsorted(np.arange(len(self) + 1))
+        found = []
+        waiting = [("", 0)]
+        while waiting:
+            word, state = waiting.pop()
+            found += [word] * bool(self.accepting[state])
+            for _, low, high, target in self.edges[bounds[state] : bounds[state + 1]].tolist():
+                waiting += [(word + chr(symbol), target) for symbol in range(low, min(high, low + most) + 1)]
+            if len(found) + len(waiting) > most:
+                return None
+        return sorted(found)
+
     @cached_property
     def fragment(self) -> Fragment:
         finals = np.flatnonzero(self.accepting).tolist()

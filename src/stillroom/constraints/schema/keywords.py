@@ -6,14 +6,23 @@ Either answer may leave values out, and neither may take in a wrong one. That ke
 """
 
 from collections.abc import Callable
+from decimal import Decimal
 from functools import partial, reduce
 
 from stillroom.constraints.automata.automaton import NO_TEXT, Automaton, any_text
 from stillroom.constraints.regex import matching
 from stillroom.constraints.schema import numbers, strings
+from stillroom.constraints.schema.classes import with_explicit_classes
 from stillroom.constraints.schema.subschemas import NEVER, NEWEST, Subschema
 from stillroom.constraints.schema.values import ArrayShape, Clause, ObjectShape, Tally
 from stillroom.core.errors import StillroomError
+
+# These keywords say what only a Pydantic type means. `pydantic_types.py` writes them, and no model is shown them.
+OWN_PREFIX = "x-stillroom-"
+UNICODE_PATTERN = f"{OWN_PREFIX}pattern"  # A pattern whose classes are those of Pydantic's engine.
+SPELLING = f"{OWN_PREFIX}spelling"  # A pattern that a number's whole spelling matches.
+FORMAT_NAME = f"{OWN_PREFIX}format"  # The format that a pattern stands in for. It enforces nothing.
+NUMBER_TEXT = f"{OWN_PREFIX}number"  # A string that spells a number which is valid under this subschema.
 
 Arrays = tuple[ArrayShape, ...]
 Objects = tuple[ObjectShape, ...]
@@ -37,8 +46,10 @@ def bound(subschema: Subschema, keyword: str) -> Automaton:
 
 def multiple_of(subschema: Subschema, keyword: str) -> Automaton:
     divisor = subschema.number(keyword)
+    if divisor > 0 and divisor != int(divisor) and not subschema.negated:
+        return numbers.fractional_multiples(Decimal(repr(divisor)))
     if divisor <= 0 or divisor != int(divisor):
-        raise subschema.refusal(keyword, f"only a positive whole number can be, and this is {divisor}")
+        raise subschema.refusal(keyword, f"it must be positive, and whole where it is negated, and this is {divisor}")
     found = numbers.multiples(int(divisor))
     if subschema.negated:
         found = (numbers.integers() - found) | numbers.fractions()
@@ -52,6 +63,16 @@ def length(subschema: Subschema, keyword: str) -> Automaton:
 
 def pattern(subschema: Subschema, keyword: str) -> Automaton:
     return _found_by(subschema, keyword, subschema.get(keyword, str), not subschema.negated)
+
+
+def unicode_pattern(subschema: Subschema, keyword: str) -> Automaton:
+    return _found_by(
+        subschema, "pattern", with_explicit_classes(subschema.get(keyword, str), "wWdDsSpP"), not subschema.negated
+    )
+
+
+def spelling(subschema: Subschema, keyword: str) -> Automaton:
+    return NO_TEXT if subschema.negated else matching(subschema.get(keyword, str))
 
 
 def format_(subschema: Subschema, keyword: str) -> Automaton:
@@ -140,6 +161,7 @@ def additional_properties(subschema: Subschema, keyword: str) -> Objects:
 def _found_by(subschema: Subschema, keyword: str, text: str, found: bool) -> Automaton:
     """The texts in which the pattern surely is found, or surely is not."""
     try:
+        text = with_explicit_classes(text, "pP")
         return strings.with_pattern(text, surely=True) if found else strings.without_pattern(text)
     except StillroomError as error:
         raise subschema.error(keyword, f"cannot be enforced. {error}") from None
@@ -150,6 +172,8 @@ TYPED: dict[str, tuple[str, Callable[[Subschema, str], Automaton | Arrays | Obje
     "multipleOf": ("numbers", multiple_of),
     **dict.fromkeys(("minLength", "maxLength"), ("strings", length)),
     "pattern": ("strings", pattern),
+    UNICODE_PATTERN: ("strings", unicode_pattern),
+    SPELLING: ("numbers", spelling),
     "format": ("strings", format_),
     **dict.fromkeys(("minItems", "maxItems"), ("arrays", item_count)),
     **dict.fromkeys(("prefixItems", "items", "additionalItems"), ("arrays", items)),

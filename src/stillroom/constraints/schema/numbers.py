@@ -1,9 +1,11 @@
 """Spellings of numbers. Each language here is safe both as exact decimals and after rounding to a double."""
 
 import math
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from stillroom.constraints.regex import matching
 
 WHOLE = "(0|[1-9][0-9]*)"
 EXPONENT = "[eE][+-]?[0-9]{1,2}"
+MOST_REMAINDERS = 10_000
 SMALLEST_STEP = 1e-30  # Stands in for the least double above zero, which would take 324 states.
 
 
@@ -87,6 +90,30 @@ def multiples(divisor: int) -> Automaton:
     edges = np.stack([remainder, digit + 48, digit + 48, (10 * remainder + digit) % divisor], axis=1)
     digits = Automaton(edges, np.arange(divisor) == 0).fragment
     return Automaton.of(sequence(repeated(literal("-"), 0, 1), digits)) & integers()
+
+
+@lru_cache(64)
+def fractional_multiples(divisor: Decimal) -> Automaton:
+    """The exact multiples of a decimal such as 0.01, with no exponent.
+
+    A junction is the number of decimals read, or -1 before the point, and the remainder of all the digits so far.
+    """
+    places = -int(divisor.normalize().as_tuple().exponent)
+    scaled = int(divisor.scaleb(places))
+    if scaled * places > MOST_REMAINDERS:
+        raise TooLarge
+
+    def links() -> Iterator[Link]:
+        yield ENTRY, repeated(literal("-"), 0, 1), (-1, 0)
+        for read, remainder in product(range(-1, places + 1), range(scaled)):
+            if remainder * 10 ** (places - max(read, 0)) % scaled == 0:
+                yield (read, remainder), repeated(literal("0")) if read == places else EMPTY, EXIT
+            if read < 0:
+                yield (read, remainder), literal("."), (0, remainder)
+            for digit in range(10 * (read < places)):
+                yield (read, remainder), literal(str(digit)), (read + (read >= 0), (10 * remainder + digit) % scaled)
+
+    return Automaton.of(graph(links())) & matching(rf"-?{WHOLE}(\.[0-9]+)?")
 
 
 def _signed(sign: str, magnitudes: Automaton) -> Automaton:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from stillroom.constraints.automata.automaton import Automaton, any_text
+from stillroom.constraints.automata.automaton import NO_TEXT, Automaton, any_text
 from stillroom.constraints.automata.fragments import TooLarge
 from stillroom.constraints.schema import keywords, numbers, pruning
 from stillroom.constraints.schema.subschemas import NEVER, Rule, Subschema, is_double, likeness
@@ -20,11 +20,11 @@ MOST_ALTERNATIVES, MOST_STEPS = 200, 50_000
 WAYS_TO_DIFFER = 12  # Of the many ways in which a branch of oneOf can fail the others, the simplest are kept.
 
 # In the order in which they are applied: what narrows most cheaply goes first.
-PLAIN = ("type", "const", "enum", *keywords.TYPED, "propertyNames")
+PLAIN = ("type", "const", "enum", *keywords.TYPED, keywords.NUMBER_TEXT, "propertyNames")
 DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 COMBINING = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", *DEPENDENCIES)
 UNENFORCEABLE = {
-    "uniqueItems": "an automaton cannot remember the items so far",
+    "uniqueItems": "an automaton can remember the items so far only if they come from a list, such as an enum",
     "unevaluatedItems": "it depends on how other keywords were satisfied",
     "unevaluatedProperties": "it depends on how other keywords were satisfied",
     "$dynamicRef": "its target depends on the way there",
@@ -115,6 +115,9 @@ class Reader:
                 return _restricted(
                     values, subschema, "objects", (ObjectShape(clauses=(Clause(any_text() - names, NEVER),)),)
                 )
+            case keywords.NUMBER_TEXT:
+                spelled = NO_TEXT if subschema.negated else self.read((subschema.child(keyword),)).numbers
+                return _restricted(values, subschema, "strings", spelled)
             case "$ref":
                 target = subschema.referent()
                 return NO_VALUES if target.reentries > self.limits.recursion else self.narrowed(values, target)
@@ -136,6 +139,8 @@ class Reader:
 
         if _is_vacuous(values, subschema, keyword):
             return idle
+        if keyword == "uniqueItems" and not subschema.negated:  # The writer refuses items that cannot be listed.
+            return _restricted(values, subschema, "arrays", (ArrayShape(distinct=subschema),))
         raise subschema.refusal(keyword, UNENFORCEABLE[keyword])
 
     def _under_all(self, values: Values, subschemas: Iterable[Subschema]) -> Values:

@@ -24,6 +24,7 @@ SPECIFICATIONS = {
 }
 DRAFT_NAMES = {"draft-03": 3, "draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 DEEPEST_NESTING = 64
+MOST_REENTRIES = 4  # No automaton follows a reference back more often.
 KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
 
@@ -88,6 +89,20 @@ class Subschema:
             resolver=found.resolver,
             followed=(*self.followed, id(found.contents)),
         )._entered(rebased=True)
+
+    def branches(self) -> list["Subschema"]:
+        """Give it, and the subschemas that describe the same value through `$ref`, `allOf`, `anyOf` and `oneOf`."""
+        if isinstance(self.schema, bool) or self.negated or self.reentries > MOST_REENTRIES:
+            return []
+        nested = [child for keyword in ("allOf", "anyOf", "oneOf") for child in self.children(keyword)]
+        nested += [self.referent()] if "$ref" in self.schema else []
+        return [self, *(branch for child in nested for branch in child.branches())]
+
+    def listed(self) -> list[Any]:
+        """Give the values that its branches name under `enum` and `const`."""
+        schemas = [branch.schema for branch in self.branches()]
+        constants = [schema["const"] for schema in schemas if "const" in schema]
+        return [*(member for schema in schemas for member in schema.get("enum", ())), *constants]
 
     def get(self, keyword: str, kind: type) -> Any:
         """The keyword's value, or an empty one if it is absent."""

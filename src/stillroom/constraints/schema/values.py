@@ -32,6 +32,8 @@ class ArrayShape:
     least: int = 0
     most: int | None = None
     tallies: tuple[Tally, ...] = ()
+    distinct: Subschema | None = None
+    """The subschema that asks for the items to differ, if one does."""
 
     def rule_for(self, index: int) -> Rule:
         return self.prefix[index] if index < len(self.prefix) else self.rest
@@ -44,6 +46,7 @@ class ArrayShape:
             max(self.least, other.least),
             _lower(self.most, other.most),
             joined(self.tallies, other.tallies),
+            self.distinct or other.distinct,
         )
 
 

@@ -1,9 +1,11 @@
 """From a set of values to an automaton of the JSON texts that spell them."""
 
+import json
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import product
+from itertools import combinations, product
+from typing import Any
 
 from stillroom.constraints.automata.automaton import Automaton, any_text
 from stillroom.constraints.automata.fragments import (
@@ -23,9 +25,12 @@ from stillroom.constraints.automata.fragments import (
 )
 from stillroom.constraints.automata.ranges import among
 from stillroom.constraints.automata.spelling import in_json, json_word
-from stillroom.constraints.schema.reader import Reader
+from stillroom.constraints.schema.reader import UNENFORCEABLE, Reader
 from stillroom.constraints.schema.subschemas import Rule, likeness
 from stillroom.constraints.schema.values import ArrayShape, Clause, ObjectShape, Tally, Values, all_values, joined
+
+MOST_DISTINCT_ITEMS = 500
+MOST_IN_ANY_ORDER = 8  # Each subset of the items is a state, so more must come in the schema's order.
 
 
 @dataclass(frozen=True)
@@ -75,16 +80,74 @@ class Writer:
     def value(self, rule: Rule) -> Fragment:
         values, key = self.reader.read(rule), likeness(rule)  # The reader keeps the rule.
         if values == all_values():
-            return any_value(self.reader.limits.depth, self.marks)
+            return self._free_value(self.reader.limits.depth)
         if key not in self._known:
             objects = (self._object(*each) for shape in values.objects for each in _witnessed(shape, None))
-            self._known[key] = choice(_scalars(values), *map(self._array, values.arrays), *objects)
+            self._known[key] = choice(self._scalars(values, rule), *map(self._array, values.arrays), *objects)
             if self._known[key].size > self.most_states:
                 raise TooLarge
         return self._known[key]
 
+    def _free_value(self, depth: int) -> Fragment:
+        return any_value(depth, self.marks)
+
+    def _scalars(self, values: Values, rule: Rule) -> Fragment:
+        return _scalars(values)
+
+    def _word(self, word: str) -> Fragment:
+        return json_word(word)
+
+    def _key(self, names: Automaton) -> Fragment:
+        return in_json(names)
+
+    def _distinct_array(self, shape: ArrayShape) -> Fragment:
+        """A junction is the set of items so far or, among many, their number and the place of the next one."""
+        items = self._listed_items(shape)
+        most = len(items) if shape.most is None else min(shape.most, len(items))
+
+        def in_any_order() -> Iterator[Link]:
+            for used in (each for size in range(most + 1) for each in combinations(range(len(items)), size)):
+                yield (used, self.marks.comma, (used, "next")) if used else (ENTRY, EMPTY, (used, "next"))
+                if len(used) >= max(shape.least, 1):
+                    yield used, EMPTY, EXIT
+                for place in set(range(len(items) * (len(used) < most))) - set(used):
+                    yield (used, "next"), items[place], tuple(sorted((*used, place)))
+
+        def in_order() -> Iterator[Link]:
+            top = max(shape.least, 1) if most == len(items) else most
+            yield ENTRY, EMPTY, (0, 0)
+            for place, count in product(range(len(items)), range(top + (most == len(items)))):
+                after = min(count + 1, top)
+                yield (place, count), EMPTY, (place + 1, count)
+                yield (place, count), items[place], (place, after, "written")
+                yield (place, after, "written"), self.marks.comma, (place + 1, after)
+                if after >= shape.least:
+                    yield (place, after, "written"), EMPTY, EXIT
+
+        links = in_any_order() if len(items) <= MOST_IN_ANY_ORDER else in_order()
+        return self.marks.around("[]", graph(links), may_be_empty=not shape.least)
+
+    def _listed_items(self, shape: ArrayShape) -> list[Fragment]:
+        """Give the spellings of each value that an item may have."""
+        assert shape.distinct is not None
+        values = self.reader.read(shape.rest)
+        strings, numbers = (each.words(MOST_DISTINCT_ITEMS) for each in (values.strings, values.numbers))
+        if strings is None or numbers is None or values.arrays or values.objects or shape.prefix or shape.tallies:
+            raise shape.distinct.refusal("uniqueItems", UNENFORCEABLE["uniqueItems"])
+
+        by_amount: dict[float, list[Fragment]] = {}
+        for spelled in numbers:
+            by_amount.setdefault(float(spelled), []).append(literal(spelled))
+        items: list[tuple[Any, Fragment]] = [(word, self._word(word)) for word in strings]
+        items += [(amount, choice(*spellings)) for amount, spellings in sorted(by_amount.items())]
+        items += [(json.loads(word), literal(word)) for word in sorted(values.words)]
+        listed = [member for subschema in shape.rest for member in subschema.listed()]
+        return [item for _, item in sorted(items, key=lambda pair: listed.index(pair[0]) if pair[0] in listed else 0)]
+
     def _array(self, shape: ArrayShape) -> Fragment:
         """A junction is the number of items so far, as far as that matters, and the count of each tally."""
+        if shape.distinct:
+            return self._distinct_array(shape)
         tallies = shape.tallies
         top = max(len(shape.prefix), shape.least, shape.most or 1, *(tally.start for tally in tallies))
         start = (0, (0,) * len(tallies))
@@ -142,7 +205,7 @@ class Writer:
         def links() -> Iterator[Link]:
             yield ENTRY, EMPTY, (0, 0)
             for step, name in enumerate(names):
-                member = self._member(json_word(name), shape.rule_for(name))
+                member = self._member(self._word(name), shape.rule_for(name))
                 for count in range(top + 1):
                     yield from added(step, count, member, step + 1)
                     if name not in shape.required:
@@ -166,7 +229,7 @@ class Writer:
             inside = [Clause(each.names & clause.names, joined(each.rule, clause.rule)) for each in regions]
             outside = [Clause(each.names - clause.names, each.rule) for each in regions]
             regions = [each for each in inside + outside if each.names and self.reader.read(each.rule)]
-        members = [member for each in regions if (member := self._member(in_json(each.names), each.rule))]
+        members = [member for each in regions if (member := self._member(self._key(each.names), each.rule))]
         return choice(*members) if members else None
 
 

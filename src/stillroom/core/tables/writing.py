@@ -28,16 +28,16 @@ _HARMLESS = r"^[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)?$"
 
 @contextmanager
 def table_writer(
-    target: str | Path | None, print_json: bool = False, json_column: str | None = None
+    target: str | Path | None, print_json: bool = False, json_columns: Sequence[str] = ()
 ) -> Iterator[Write]:
     """Give a function that appends a frame to `target`, whose suffix picks the format.
 
-    None or "-" prints CSV, or JSON Lines with `print_json`. In JSON Lines, the texts in `json_column` are written as
+    None or "-" prints CSV, or JSON Lines with `print_json`. In JSON Lines, the texts in `json_columns` are written as
     the values that they spell.
     """
     if target is None or str(target) == "-":
         with _delimited_writer(_print, ",") as write:
-            yield (lambda frame: _print(_json_lines(frame, json_column))) if print_json else write
+            yield (lambda frame: _print(_json_lines(frame, json_columns))) if print_json else write
         return
 
     path = Path(target).expanduser()
@@ -65,7 +65,7 @@ def table_writer(
             if suffix in (".csv", ".tsv"):
                 yield stack.enter_context(_delimited_writer(file.write, "," if suffix == ".csv" else "\t"))
             else:
-                yield lambda frame: file.write(_json_lines(frame, json_column))
+                yield lambda frame: file.write(_json_lines(frame, json_columns))
 
 
 def write_label_sheet(
@@ -125,10 +125,12 @@ def _delimited_writer(send: Callable[[bytes], object], delimiter: str) -> Iterat
         )
 
 
-def _json_lines(frame: pl.DataFrame, json_column: str | None = None) -> bytes:
-    if json_column in frame.columns:
-        rows, key = _json_lines(frame.drop(json_column)).splitlines(), json.dumps(json_column).encode()
-        values = frame[json_column].fill_null("null").str.replace_all(r"[\r\n]", " ").cast(pl.Binary)
+def _json_lines(frame: pl.DataFrame, json_columns: Sequence[str] = ()) -> bytes:
+    if spelled := [name for name in json_columns if name in frame.columns]:
+        *earlier, last = spelled
+        rows = _json_lines(frame.drop(last), earlier).splitlines()
+        key = json.dumps(last).encode()
+        values = frame[last].fill_null("null").str.replace_all(r"[\r\n]", " ").cast(pl.Binary)
         return b"".join(b"%s,%s:%s}\n" % (row[:-1], key, value) for row, value in zip(rows, values, strict=True))
 
     # polars has no JSON for bytes or Python objects, at any depth.
