@@ -1,11 +1,11 @@
 """Five fields of restaurant bookings, by `--grounded`, without it, and by llguidance.
 
-    python benchmarks/extraction.py DATA [grounded] [plain] [llguidance] [transformers] [building] [--rows 300]
+    python benchmarks/extraction.py DATA [grounded] [plain] [llguidance] [biased] [transformers] [building]
 
 All get the same model, the same tokens as their prompt, and batches of 16. `llguidance` runs on stillroom's own reader,
 which computes the shared prefix once. `transformers` is llguidance as the logits processor of transformers' `generate`,
-as its users run it. A value is right if it equals the annotated one but for letter case. F1 is over the values that are
-not null.
+as its users run it. `biased` is `llguidance` with the lead that `--grounded` asks of null as a logit bias. A value is
+right if it equals the annotated one but for letter case. F1 is over the values that are not null.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from stillroom.generation.briefing import Briefing
 from stillroom.generation.causal import run_together, shared_length
 from stillroom.generation.examples import Example, shown
 from stillroom.generation.models import open_sampler
+from stillroom.generation.search import NULL_LEAD
 from stillroom.generation.settings import GenerateSettings
 from stillroom.modeling.branches import Branch
 from stillroom.modeling.memory import reuse_freed_memory
@@ -69,9 +70,11 @@ def by_stillroom(sampler, prompts, texts):
 class Llguidance:
     """It is greedy, has the same fixed spacing as ours, and appends its forced tokens with no step of their own."""
 
-    def __init__(self, tokenizer):
+    def __init__(self, tokenizer, against_null=0.0):
         import llguidance.hf
 
+        self.bias = np.zeros(len(tokenizer), np.float32)
+        self.bias[tokenizer.encode(" null", add_special_tokens=False)] = -against_null
         spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
         grammar = llguidance.LLMatcher.grammar_from_json_schema(json.dumps(SCHEMA), defaults=spacing)
         self.matcher = partial(llguidance.LLMatcher, llguidance.hf.from_tokenizer(tokenizer), grammar, log_level=0)
@@ -90,7 +93,7 @@ class Llguidance:
                 if matcher.is_stopped():
                     return
                 ((tip, log_probs),) = yield [Branch(tip, [*unread, *forced])]
-                unread = [int(allowed(matcher, log_probs[0]).argmax())]
+                unread = [int(allowed(matcher, log_probs[0] + self.bias).argmax())]
                 matcher.consume_tokens(unread)
                 output += unread
 
@@ -178,10 +181,11 @@ def building(sampler, texts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=["grounded", "plain", "llguidance", "building"])
+    parser.add_argument("parts", nargs="*", default=["grounded", "plain", "llguidance", "biased", "building"])
     parser.add_argument("--split", default="test")
     parser.add_argument("--rows", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0, help="It chooses the examples.")
+    parser.add_argument("--examples", type=int, default=EXAMPLES)
     arguments = parser.parse_args()
     train, table = (
         pl.read_csv(arguments.data / "restaurant8k" / f"{split}.csv", infer_schema=False)
@@ -189,7 +193,7 @@ def main():
     )
     reuse_freed_memory()
     rule = sr.Constraint.from_json_schema(SCHEMA)
-    examples = choose_examples(train, arguments.seed)
+    examples = choose_examples(train, arguments.seed)[: arguments.examples]
     rows = table.filter(~pl.col("text").is_in([each.text for each in examples])).head(arguments.rows).to_dicts()
     rows.sort(key=lambda row: -len(row["text"]))
     briefing = Briefing(Briefing.of(SYSTEM, SCHEMA, grounded=True).system, shown(examples, rule, True, "the examples"))
@@ -206,9 +210,9 @@ def main():
         texts = [row["text"] for row in rows]
         prompts = [sampler.encode(text) for text in texts]
         extract = by_stillroom
-        if part in ("llguidance", "transformers"):
-            peer = Llguidance(sampler.tokenizer)
-            extract = peer.on_our_reader if part == "llguidance" else peer.in_transformers
+        if part in ("llguidance", "biased", "transformers"):
+            peer = Llguidance(sampler.tokenizer, NULL_LEAD if part == "biased" else 0.0)
+            extract = peer.in_transformers if part == "transformers" else peer.on_our_reader
         batches = (slice(first, first + BATCH) for first in range(0, len(rows), BATCH))
         found = [each for batch in batches for each in extract(sampler, prompts[batch], texts[batch])]
         report(part, found, rows, time.process_time() - start)

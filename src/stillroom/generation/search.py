@@ -4,6 +4,9 @@ What the schema dictates is appended with no step of its own. Free text is writt
 a choice among few, such as an enum's members, null, or the spans of the text. It goes to the likeliest as a whole,
 found by a best-first search. The probabilities are the model's own, and are not rescaled over what is allowed. So if
 the model would rather invent a value, every span is unlikely, and null wins.
+
+Null has one spelling, while a value's probability is divided among spans that differ by a word. So null must lead the
+likeliest quoted value by a factor, unless an earlier value has already quoted those words.
 """
 
 import math
@@ -23,6 +26,7 @@ MOST_CHILDREN = 16
 WIDTH = 4  # The most rivals of one row that are read in a step.
 MOST_READ = 48  # After so many, only the best one goes on.
 MARGIN = math.log(0.2)  # A rival is followed while it might come this close to the best, for the confidence's sake.
+NULL_LEAD = math.log(5)  # It is at most -MARGIN, or the quoted rivals would not be found.
 END = -1  # This state follows an end token.
 
 Steps = Generator[list[Branch], list[Read], None]
@@ -131,6 +135,9 @@ class Decoder:
 
         if best is None:
             return None
+        if self._value(best).endswith(b"null"):
+            close = (each for each in finished if each.log_prob >= best.log_prob - NULL_LEAD)
+            best = max(filter(self._quotes_new_words, close), key=lambda draft: draft.log_prob, default=best)
         same = [each.log_prob for each in finished if self._value(each) == self._value(best)]
         everything = [*passed_over, *(each.log_prob for each in (*finished, *waiting))]
         return best, min(float(logsumexp(same) - logsumexp(everything)), 0.0)
@@ -204,6 +211,17 @@ class Decoder:
     def _value(self, draft: Draft) -> bytes:
         value = NEXT_END.match(draft.text, self._value_start) if self.is_json else None
         return value[0] if value else draft.text
+
+    def _quotes_new_words(self, draft: Draft) -> bool:
+        """Tell whether its last value comes from a part of the row's text that no earlier value needs."""
+        if not self.row.roots or draft.state == END:
+            return False
+        quoted = self.row.parse(draft.text + self.row.closing(draft.state))[0] or {}
+        taken = [places[0] for end, places in quoted.items() if end <= self._value_start]
+        own = [
+            place for end, places in quoted.items() if self._value_start < end <= len(draft.text) for place in places
+        ]
+        return any(all(last <= start or end <= first for start, end in taken) for first, last in own)
 
     def _ends_value(self, draft: Draft) -> bool:
         if self.is_json and NEXT_END.match(draft.text, self._value_start):
