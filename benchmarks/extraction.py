@@ -11,6 +11,7 @@ right if it equals the annotated one but for letter case. F1 is over the values 
 import argparse
 import json
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -198,24 +199,28 @@ def main():
     rows.sort(key=lambda row: -len(row["text"]))
     briefing = Briefing(Briefing.of(SYSTEM, SCHEMA, grounded=True).system, shown(examples, rule, True, "the examples"))
 
+    samplers, systems = {}, {}
     for part in arguments.parts:
-        sampler = open_sampler(
-            MODEL, rule, GenerateSettings(grounded=part in ("grounded", "building"), max_tokens=BUDGET)
-        )
+        settings = GenerateSettings(grounded=part in ("grounded", "building"), max_tokens=BUDGET)
+        samplers[part] = sampler = open_sampler(MODEL, rule, settings)
         sampler.briefing = briefing
-        if part == "building":
-            building(sampler, train["text"].to_list())
-            continue
-        start = time.process_time()
-        texts = [row["text"] for row in rows]
-        prompts = [sampler.encode(text) for text in texts]
-        extract = by_stillroom
-        if part in ("llguidance", "biased", "transformers"):
+        if part in ("grounded", "plain"):
+            systems[part] = by_stillroom
+        elif part != "building":
             peer = Llguidance(sampler.tokenizer, NULL_LEAD if part == "biased" else 0.0)
-            extract = peer.in_transformers if part == "transformers" else peer.on_our_reader
-        batches = (slice(first, first + BATCH) for first in range(0, len(rows), BATCH))
-        found = [each for batch in batches for each in extract(sampler, prompts[batch], texts[batch])]
-        report(part, found, rows, time.process_time() - start)
+            systems[part] = peer.in_transformers if part == "transformers" else peer.on_our_reader
+
+    found, seconds = defaultdict(list), defaultdict(float)
+    for first in range(0, len(rows), BATCH):  # The systems take turns, so that a change of pace cancels out.
+        texts = [row["text"] for row in rows[first : first + BATCH]]
+        for part, extract in systems.items():
+            start = time.process_time()
+            found[part] += extract(samplers[part], list(map(samplers[part].encode, texts)), texts)
+            seconds[part] += time.process_time() - start
+    for part in systems:
+        report(part, found[part], rows, seconds[part])
+    if "building" in samplers:
+        building(samplers["building"], train["text"].to_list())
 
 
 if __name__ == "__main__":

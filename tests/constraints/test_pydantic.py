@@ -179,7 +179,7 @@ def test_pydantic_accepts_every_output_of_any_mixture_of_types(kind):
         (p.HttpUrl, "https://example.com:8080/a/b?c=d"),
         (Annotated[str, Field(pattern=r"^\w+$")], "café"),
         (Annotated[str, Field(pattern=r"^[\p{L} ]+$")], "Zoë 北京"),
-        (Annotated[str, Field(pattern=r"^\w{1,400}$")], "too_many_for_unicode"),
+        (Annotated[str, Field(pattern=r"^\w{1,200}$")], "too_many_for_unicode"),
         (p.TypeAdapter(dict[int, str]), {"-3": "x"}),
         (Point, {"x": 1.5}),
     ],

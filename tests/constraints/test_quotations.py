@@ -76,7 +76,7 @@ def test_no_span_starts_inside_a_word_an_accent_or_an_emoji(text, starts):
         ("Twenty-five at seven thirty", [("25", "Twenty-five"), ("7", "seven"), ("30", "thirty")]),
         ("two thousand three hundred and five", [("2305", "two thousand three hundred and five")]),
         ("a dozen, one and two, someone", [("12", "dozen"), ("1", "one"), ("2", "two")]),
-        ("1.5 million, ٤٢", [("1.5", "1.5"), ("1500000", "1.5 million"), ("42", "٤٢")]),
+        ("1.5 million, ٤٢", [("1.5", "1.5"), ("1500000", "1.5 million"), ("1000000", "million"), ("42", "٤٢")]),
     ],
 )
 def test_a_texts_numbers_are_found_in_digits_and_in_words(text, expected):

@@ -285,7 +285,6 @@ def nested(depth):
     ("schema", "message"),
     [
         (closed(tags={"uniqueItems": True}), '"uniqueItems" at #/properties/tags cannot be enforced'),
-        ({"items": {"multipleOf": 0.01}}, '"multipleOf" at #/items cannot be enforced'),
         ({"anyOf": [{"unevaluatedProperties": False}]}, '"unevaluatedProperties" at #/anyOf/0'),
         ({"$ref": "#/$defs/a", "$defs": {"a": {"pattern": r"(a)\1"}}}, r'"pattern" at #/\$defs/a .* back-reference'),
         ({"minProperties": 3}, '"minProperties" at # cannot be enforced'),
@@ -305,7 +304,7 @@ def nested(depth):
         (pydantic.create_model("Hook", call=(Callable, ...)), "Cannot generate a JsonSchema"),
         pytest.param(union_of_references(20, lambda n: [n + 1] * (n < 19)), "too large", marks=pytest.mark.slow),
         (closed(a={}) | {"minProperties": 10**9}, "too large"),
-        (int, "or a Pydantic model"),
+        (type("Plain", (), {}), "or a type that Pydantic knows"),
         (nested(100), "nests too deep"),
         pytest.param(string(minLength=10**9), "too large", marks=pytest.mark.slow),
     ],

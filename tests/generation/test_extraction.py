@@ -1,10 +1,12 @@
 """Grounding, the search, the flat table, examples and the review page, on a random model."""
 
+import copy
 import json
 import math
 from typing import Literal
 
 import languages
+import numpy as np
 import polars as pl
 import pydantic
 import pytest
@@ -17,7 +19,9 @@ from hypothesis import strategies as st
 import stillroom as sr
 from stillroom.generation.briefing import in_words
 from stillroom.generation.causal import CausalSampler
-from stillroom.modeling.branches import TreeReader
+from stillroom.generation.models import open_sampler
+from stillroom.generation.settings import GenerateSettings
+from stillroom.modeling.branches import Tip, TreeReader
 
 PIECES = [
     "Zoë",
@@ -146,11 +150,56 @@ class Leaning(torch.nn.Module):
 
 
 @pytest.mark.parametrize("rule", [lambda: sr.Constraint.from_regex("Txyzq|Amsrd"), lambda: Literal["Txyzq", "Amsrd"]])
-def test_a_finite_choice_is_scored_whole(causal, rule, monkeypatch):
-    network, tokenizer = causal
-    monkeypatch.setattr(network, "lm_head", Leaning(network, tokenizer))
+def test_a_finite_choice_is_scored_whole(causal, rule):
+    network, tokenizer = copy.deepcopy(causal)
+    network.lm_head = Leaning(network, tokenizer)
 
     assert "Amsrd" in sr.generate(network, rule(), tokenizer=tokenizer, max_tokens=20)[0].text
+
+
+class Scripted:
+    """It reads a byte at a time, and gives each of `outputs` its probability."""
+
+    def __init__(self, tokenizer, outputs):
+        self.tokenizer, self.outputs = tokenizer, outputs
+
+    def start(self, trunk):
+        return Tip(tuple(trunk))
+
+    def read(self, branches):
+        wholes = [(*tip.tokens, *tokens) for tip, tokens, _ in branches]
+        return [
+            (Tip(whole), np.array([self.after(whole[: len(whole) - back]) for back in reversed(range(branch.scored))]))
+            for whole, branch in zip(wholes, branches, strict=True)
+        ]
+
+    def after(self, tokens):
+        written = "".join(self.tokenizer.decode(tokens).rpartition("{")[1:])
+        chances = np.full(len(self.tokenizer) + 3, 1e-12)
+        for output, chance in self.outputs.items():
+            if output.startswith(written) and output != written:
+                chances[self.tokenizer.encode(output[len(written)], add_special_tokens=False)] += chance
+        return np.log(chances / chances.sum())
+
+
+@pytest.mark.parametrize(
+    ("second", "chance", "expected"),
+    [("Bo", 0.2, "Bo"), ("Bo", 0.15, None), ("Al", 0.4, None), ("Al", 0.6, "Al"), ("Cy", 0.9, None)],
+)
+def test_null_must_lead_a_value_that_quotes_new_words_fivefold(causal, second, chance, expected):
+    network, tokenizer = causal
+    schema = {
+        "properties": {key: {"type": ["string", "null"]} for key in "ab"},
+        "required": ["a", "b"],
+        "type": "object",
+    }
+    sampler = open_sampler(network, sr.Constraint.from_json_schema(schema), GenerateSettings(grounded=True), tokenizer)
+    outputs = {json.dumps({"a": "Al", "b": second}): chance, json.dumps({"a": "Al", "b": None}): 1 - chance}
+    sampler.reader = Scripted(tokenizer, outputs)
+
+    (sample,) = sampler.quote([tokenizer.encode("Who?")], ["Al met Bo"])
+
+    assert json.loads(sample.text) == {"a": "Al", "b": expected}
 
 
 def test_the_choice_and_its_confidence_are_those_of_scoring_every_member(causal, monkeypatch):

@@ -64,8 +64,7 @@ def generate(
     The settings are the flags of `stillroom generate`, such as `grounded=True` or `guidance={"scale": 4}`.
     """
     checked = build(GenerateSettings, settings)
-    adapter = adapter_of(rule) if is_type(rule) else None
-    rule = Constraint.from_json_schema(adapter) if adapter else rule
+    rule, adapter = (Constraint.from_json_schema(rule), adapter_of(rule)) if is_type(rule) else (rule, None)
     if not isinstance(rule, Constraint):
         raise StillroomError(
             f"The constraint is a {type(rule).__name__}. Give a type, or make one with Constraint.from_regex(...) or"

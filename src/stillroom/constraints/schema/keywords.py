@@ -72,7 +72,7 @@ def unicode_pattern(subschema: Subschema, keyword: str) -> Automaton:
 
 
 def spelling(subschema: Subschema, keyword: str) -> Automaton:
-    return NO_TEXT if subschema.negated else matching(subschema.get(keyword, str))
+    return NO_TEXT if subschema.negated else numbers.any_number() & matching(subschema.get(keyword, str))
 
 
 def format_(subschema: Subschema, keyword: str) -> Automaton:

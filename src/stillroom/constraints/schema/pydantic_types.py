@@ -8,7 +8,7 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, get_origin
 
-from pydantic import TypeAdapter
+from pydantic import ByteSize, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from stillroom.constraints.schema.keywords import FORMAT_NAME, NUMBER_TEXT, OWN_PREFIX, SPELLING, UNICODE_PATTERN
@@ -33,6 +33,7 @@ _NETWORK_4 = "|".join(rf"{_OCTET}(\.{_OCTET}){{{size - 1}}}(\.0){{{4 - size}}}/{
 _NETWORK_6 = "|".join(f"([0-9a-f]{{1,4}}:){{{size}}}:/{16 * size}" for size in range(1, 8))
 _INTERFACE_4 = rf"{FORMATS['ipv4']}(/(3[0-2]|[12]?\d))?"
 _INTERFACE_6 = rf"({FORMATS['ipv6']})(/(12[0-8]|1[01]\d|[1-9]?\d))?"
+_BYTE_SIZE = r"\d{1,9}(\.\d{1,6})? ?([KMGTP]i?)?B"
 _BASE_64 = "([A-Za-z0-9{0}]{{4}})*([A-Za-z0-9{0}][AQgw]==|[A-Za-z0-9{0}]{{2}}[AEIMQUYcgkosw048]=)?"
 
 # These are Pydantic's own formats, which no validator of schemas knows.
@@ -100,6 +101,8 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf": found["oneOf"], "required": [found["discriminator"]["propertyName"]]}
 
     def str_schema(self, schema: Any) -> Schema:
+        if schema.get("pattern") == ByteSize.byte_string_pattern:
+            return _matching(_BYTE_SIZE)
         config = self._config
         lengths = {"minLength": config.str_min_length, "maxLength": config.str_max_length}
         found = {key: value for key, value in lengths.items() if value} | super().str_schema(schema)
