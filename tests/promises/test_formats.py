@@ -25,7 +25,7 @@ from stillroom.teachers.endpoint import EndpointEnsemble
 STORED = Path(__file__).parent / "stored"
 EXPECTED = [
     json.loads((STORED / name).read_text())
-    for name in ("expected-1-more.json", "expected-2.json", "expected-2-staged.json")
+    for name in ("expected-1-more.json", "expected-2.json", "expected-2-staged.json", "expected-2-several.json")
 ]
 CASES = [case | {"texts": expected["texts"]} for expected in EXPECTED for case in expected["classifiers"]]
 

@@ -1,4 +1,4 @@
-"""`evaluate --ascorest`: a model beside another model, or beside a column of answers, on the same rows."""
+"""`evaluate --against`: a model beside another model, or beside a column of answers, on the same rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -120,14 +120,14 @@ def open_other(wanted: str, labels: LabelSet, table: OpenTable, settings: Evalua
     if matching(table.first.columns, wanted):
         if is_folder:
             raise StillroomError(
-                f'"{wanted}" is both a column of {table.name} and a folder. For the folder, give --ascorest ./{wanted}.'
+                f'"{wanted}" is both a column of {table.name} and a folder. For the folder, give --against ./{wanted}.'
                 " For the column, run the command elsewhere."
             )
-        return OtherColumn(find_column(table.first, wanted, table.name, "--ascorest"), labels, settings)
+        return OtherColumn(find_column(table.first, wanted, table.name, "--against"), labels, settings)
     if not is_folder and "/" not in hub.split(wanted)[0]:
         raise StillroomError(
             f'"{wanted}" is neither a model folder nor a column of {table.name}, whose columns are'
-            f" {listed(table.first.columns)}. Give --ascorest one of those."
+            f" {listed(table.first.columns)}. Give --against one of those."
         )
     return OtherModel(wanted, labels, table, settings)
 
@@ -216,7 +216,7 @@ class Comparison:
             raise StillroomError(f"Every labelled row {cause}, so none can compare them. Give other rows.")
         if self.strange == rows:
             raise StillroomError(
-                f"No answer of {self.other.name} is one of the labels {listed(self.labels.values)}. Check --ascorest."
+                f"No answer of {self.other.name} is one of the labels {listed(self.labels.values)}. Check --against."
             )
 
     def _verdict(self, result: Figures) -> list[str]:
@@ -227,7 +227,7 @@ class Comparison:
         measure = "mean Jaccard index" if self.labels.several else "accuracy"
         difference, low, high = (f"{100 * result[key]:+.1f}" for key in ("difference", "low", "high"))
         return [
-            f"{finding}: its {measure} is {result['accuracy']:.1%} ascorest {result['other_accuracy']:.1%}, a"
+            f"{finding}: its {measure} is {result['accuracy']:.1%} against {result['other_accuracy']:.1%}, a"
             " difference"
             f" of {difference} points ({CONFIDENCE:.0%} interval {low} to {high}).",
             f"Of {counted(result['rows'], 'row')}, it does better on {result['better_rows']:,} and worse on"
