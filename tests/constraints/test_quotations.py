@@ -75,6 +75,11 @@ def test_no_span_starts_inside_a_word_an_accent_or_an_emoji(text, starts):
         ),
         ("Twenty-five at seven thirty", [("25", "Twenty-five"), ("7", "seven"), ("30", "thirty")]),
         ("two thousand three hundred and five", [("2305", "two thousand three hundred and five")]),
+        ("two thousand and three thousand", [("2000", "two thousand"), ("3000", "three thousand")]),
+        ("one hundred and two hundred", [("100", "one hundred"), ("200", "two hundred")]),
+        ("one million two hundred thousand", [("1200000", "one million two hundred thousand")]),
+        ("Tenía dos gatos, minus five", [("-5", "minus five"), ("5", "five")]),
+        ("1,00,000 or 10 000", [("100000", "1,00,000"), ("10", "10"), ("10000", "10 000"), ("0", "000")]),
         ("a dozen, one and two, someone", [("12", "dozen"), ("1", "one"), ("2", "two")]),
         ("1.5 million, ٤٢", [("1.5", "1.5"), ("1500000", "1.5 million"), ("1000000", "million"), ("42", "٤٢")]),
     ],
@@ -94,6 +99,7 @@ def test_enums_booleans_dates_and_fields_that_opt_out_are_not_quoted():
     assert values({"anyOf": [{"enum": ["S", 4]}, {"type": ["string", "boolean"]}]}, "a") == [4, False, "S", True, "a"]
     assert RowGrammar(grammar_of({"items": free, "type": "array"}), "a").parse(b'["x", "y"]')[0] == {}
     assert values(date, "a") == ["2026-01-01", "2026-01-02"]
+    assert values({"anyOf": [date, {"type": "string"}]}, "soon") == ["2026-01-01", "2026-01-02", "soon"]
     assert values(date | {"x-grounded": True}, "on 2026-01-02") == ["2026-01-02"]
 
 

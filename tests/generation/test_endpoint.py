@@ -47,7 +47,7 @@ def test_the_server_gets_the_schema_and_its_reply_is_grounded_here(server):
         ("Sure!", "the reply is not JSON"),
         ('{"name": "Ann", "count": NaN}', "the reply breaks the schema at /count"),
         ('{"name": "Ann", "count": "3"}', "the reply breaks the schema at /count"),
-        ('{"name": "Ann", "count": 3, "hats": 1}', "the reply breaks the schema"),
+        ('{"name": "Ann", "count": 3, "hats": 1}', "the reply breaks the schema at /hats"),
         ('{"name": "Anna", "count": 3}', "the text does not hold the value at /name"),
         ('{"name": "An", "count": 3}', "the text does not hold the value at /name"),
         ('{"name": "Ann", "count": 4}', "the text does not hold the value at /count"),
@@ -125,3 +125,14 @@ def test_a_refused_row_costs_only_itself_and_a_stopped_run_pays_for_no_row_twice
     assert table["count"].to_list() == [0, 1, None, *range(3, 12)]
     assert "content filter" in table["reason"][2]
     assert [answered.count(str(number)) for number in (0, 1, 7, 8)] == [1] * 4
+
+
+def test_a_valid_reply_is_taken_whatever_the_order_of_its_keys_and_the_length_of_its_numbers(server):
+    first = pydantic.create_model("First", x=float, y=float)
+    second = pydantic.create_model("Second", y=float, x=float)
+    both = pydantic.create_model("Both", a=first, b=list[second])
+    value = {"b": [{"x": 0.30000000000000004, "y": 6.02e23}], "a": {"y": 1, "x": 2}}
+    server.behave = lambda request, number: worded(request, json.dumps(value))
+
+    assert sr.generate("mock-model", both, texts=[TEXT, math.nan], endpoint=server.url)[0].value == both(**value)
+    assert len(server.requests) == 1

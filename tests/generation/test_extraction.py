@@ -19,8 +19,10 @@ from hypothesis import strategies as st
 import stillroom as sr
 from stillroom.generation.briefing import in_words
 from stillroom.generation.causal import CausalSampler
+from stillroom.generation.columns import Columns
 from stillroom.generation.models import open_sampler
-from stillroom.generation.settings import GenerateSettings
+from stillroom.generation.sampler import Sample
+from stillroom.generation.settings import GenerateSettings, GenerateTableSettings
 from stillroom.modeling.branches import Tip, TreeReader
 
 PIECES = [
@@ -343,4 +345,14 @@ def test_nested_fields_are_described_in_words():
     assert in_words(RULE(list[Item])._schema, grounded=True).splitlines()[1:] == [
         '- size ("S" or "M" or null): as on the tag',
         "Copy each value exactly from the text. If the text does not give one, use null.",
+    ]
+
+
+def test_a_flat_field_with_a_branch_of_no_type_is_kept_as_json():
+    schema = {"properties": {"x": {"anyOf": [{"type": "string"}, {"minimum": 0}]}}}
+    samples = [Sample(text=text, forced=False) for text in ('{"x": "a"}', '{"x": 1}')]
+
+    assert Columns(schema, GenerateTableSettings(flat=True), continuous=False).of(samples)["x"].to_list() == [
+        '"a"',
+        "1",
     ]

@@ -103,3 +103,15 @@ def test_with_several_labels_the_difference_is_in_the_jaccard_index(compare, sev
 
     assert against["other_accuracy"] == pytest.approx((1 / table["labels"].list.len().clip(1)).mean())
     assert against["low"] > 0
+
+
+@pytest.mark.parametrize("cell", ['["food", "bogus"]', "food; bogus"])
+def test_an_invented_label_in_a_column_counts_against_it(several_run, command, tmp_path, cell):
+    table = tiny.mixed_table(30, seed=77).with_columns(labels=pl.lit("food"), old=pl.lit(cell))
+    table.write_csv(tmp_path / "rows.csv")
+    flags = ["--label-column", "labels", "--against", "old", "--json"]
+
+    assert (
+        json.loads(command("evaluate", several_run, tmp_path / "rows.csv", *flags)[1])["against"]["other_accuracy"]
+        == 0.5
+    )

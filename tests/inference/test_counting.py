@@ -66,7 +66,9 @@ def test_with_no_labels_the_shares_are_raw_and_said_to_be(table, toy_run, comman
     assert "may be biased" in command("count", toy_run, tmp_path / "all.csv")[1]
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y-%m-%dT10:00:00Z", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y 09:30"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%Y-%m-%dT10:00:00Z", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%y", "%m/%d/%Y 09:30"]
+)
 def test_dates_are_grouped_by_month(table, toy_run, form):
     groups = sr.count(
         toy_run, partly(table).head(360).with_columns(pl.col("date").cast(pl.Datetime).dt.strftime(form)), by="date"
@@ -114,3 +116,21 @@ def test_picked_labels_and_those_of_another_table_are_refused(table, toy_run, tm
     for name, message in (("picked.csv", "no random sample"), ("other.csv", "no sample of it")):
         with pytest.raises(sr.StillroomError, match=message):
             sr.count(toy_run, table.head(200), annotations=tmp_path / name)
+
+
+def test_the_labels_of_a_repeated_text_are_spread_over_its_months(table, toy_run, tmp_path):
+    repeated = (pl.int_range(ROWS) % 5) < 2
+    table = table.with_columns(
+        pl.when(repeated).then(pl.col(name).first()).otherwise(name) for name in ("text", "label")
+    )
+    table = table.sort("date")
+    for name in "sample.csv", "to_label.csv":
+        table.sample(SAMPLE, seed=0).drop("date").write_csv(tmp_path / name)
+    found, from_sheet = (
+        sr.count(toy_run, table.drop("label"), annotations=tmp_path / name, by="date")
+        for name in ("sample.csv", "to_label.csv")
+    )
+
+    assert all(75 < group["labelled"] < 125 for group in found["by"]["groups"].values())
+    assert "repeats many" in " ".join(from_sheet["verdict"])
+    assert "repeats many" not in " ".join(found["verdict"])

@@ -17,9 +17,20 @@ SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "bil
 ALONE = {"half": 0.5, "once": 1, "twice": 2, "couple": 2, "pair": 2, "both": 2, "single": 1}
 
 _DIGITS = re.compile(r"(?:(?<![\w.,:/)-])[-−][$€£]?)?(?:(?<![\w.,])\.(?=\d))?\d+(?:[.,'’\u00a0\u202f]\d+)*")
-_WORD = re.compile(rf"\b(?:{'|'.join([*WORDS, *SCALES, *ALONE])})\b", re.IGNORECASE | re.ASCII)
-_SCALE_AFTER = re.compile(rf" ({'|'.join(SCALES)})\b|(k)\b", re.IGNORECASE | re.ASCII)
-_JOINT = re.compile(r"[ -]|,? and ", re.IGNORECASE)
+_SPACED = re.compile(r"(?<![\w.,])[1-9][0-9]{0,2}(?: [0-9]{3}){1,5}(?!\w)")
+_WORD = re.compile(rf"\b(?ai:{'|'.join([*WORDS, *SCALES, *ALONE])})\b")
+_SCALE_AFTER = re.compile(rf"(?ai: ({'|'.join(SCALES)})|k)\b")
+_JOINT = re.compile(r"[ -]|(,? and )", re.IGNORECASE)
+MINUS = "minus "
+
+# English numbers are parsed from a letter for each word: u for a unit, t for the tens, e for another number below
+# twenty,
+# a for "and", x for a word that stands alone, and these for the scales. A full stop parts words that do not touch.
+_SCALE_LETTERS = dict(zip(SCALES, "dhKMB", strict=True))
+_BELOW_100 = "(?:tu?|[ue])"
+_BELOW_1000 = f"(?:{_BELOW_100}?h(?:a?{_BELOW_100})?|{_BELOW_100})"
+_LARGE = "".join(f"(?:a?{_BELOW_1000}?{scale})?" for scale in "BMK")
+_PHRASE = re.compile(f"x|{_BELOW_100}?d|(?!a){_LARGE}(?:a?{_BELOW_1000})?(?![dhKMB])")
 LONGEST_NUMBER = 40
 
 
@@ -37,7 +48,14 @@ class Amount(NamedTuple):
 
 def amounts_in(text: str) -> list[Amount]:
     """Where a number can be read in two ways, as 1.200 can, both are given."""
-    return sorted([*_in_digits(text), *_in_words(text)], key=lambda amount: amount.start)
+    spaced = (Amount(Decimal(match[0].replace(" ", "")), *match.span()) for match in _SPACED.finditer(text))
+    amounts = [*_in_digits(text), *spaced, *_in_words(text)]
+    negated = [
+        Amount(-value, start - len(MINUS), end)
+        for value, start, end in amounts
+        if text[max(start - len(MINUS), 0) : start].lower() == MINUS
+    ]
+    return sorted([*amounts, *negated], key=lambda amount: amount.start)
 
 
 def _in_digits(text: str) -> Iterator[Amount]:
@@ -57,7 +75,7 @@ def _in_digits(text: str) -> Iterator[Amount]:
 def _readings(digits: str) -> list[str]:
     found = []
     for point, groups in ((".", ",'’\u00a0\u202f"), (",", ".'’\u00a0\u202f")):
-        whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:[{groups}][0-9]{{3}})+"
+        whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:[{groups}][0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
         if match := re.fullmatch(rf"({whole})(?:[{point}]([0-9]+))?", digits):
             found.append(f"0{re.sub('[^0-9]', '', match[1])}.{match[2] or 0}")
     return list(dict.fromkeys(found))
@@ -65,38 +83,38 @@ def _readings(digits: str) -> list[str]:
 
 def _in_words(text: str) -> Iterator[Amount]:
     """Words join into one number as far as English lets them: "twenty-five" does, and "seven thirty" does not."""
-    total = group = 0  # The thousands and above, and what stands below those.
-    start = end = -1
+    letters = []
+    words: list[re.Match[str] | None] = []
+    end = 0
     for match in _WORD.finditer(text):
-        word = match[0].lower()
-        joint = text[end : match.start()] if end >= 0 and match.start() - end < len(", and  ") else ""
-        joined = (
-            bool(_JOINT.fullmatch(joint))
-            and word not in ALONE
-            and _continues(word, total, group, "and" in joint.lower())
-        )
-        if not joined:
-            if end >= 0:
-                yield Amount(Decimal(total + group), start, end)
-            total, group, start = 0, 0, match.start()
+        joint = _JOINT.fullmatch(text, end, match.start())
+        if not joint or joint[1]:
+            letters.append("a" if joint else ".")
+            words.append(None)
+        letters.append(_letter(match[0].lower()))
+        words.append(match)
         end = match.end()
 
+    for phrase in _PHRASE.finditer("".join(letters)):
+        if own := [word for word in words[phrase.start() : phrase.end()] if word]:
+            yield Amount(_value([word[0].lower() for word in own]), own[0].start(), own[-1].end())
+
+
+def _letter(word: str) -> str:
+    if word not in WORDS:
+        return _SCALE_LETTERS.get(word, "x")
+    return "t" if WORDS[word] >= WORDS["twenty"] else "u" if 0 < WORDS[word] < WORDS["ten"] else "e"
+
+
+def _value(words: list[str]) -> Decimal:
+    total = group = 0  # These are the thousands and above, and what stands below those.
+    for word in words:
         if word in ALONE:
-            yield Amount(Decimal(ALONE[word]), start, end)
-            end = -1
-        elif word in WORDS:
+            return Decimal(ALONE[word])
+        if word in WORDS:
             group += WORDS[word]
         elif SCALES[word] < SCALES["thousand"]:
             group = (group or 1) * SCALES[word]
         else:
             total, group = total + (group or 1) * SCALES[word], 0
-    if end >= 0:
-        yield Amount(Decimal(total + group), start, end)
-
-
-def _continues(word: str, total: int, group: int, after_and: bool) -> bool:
-    if word in SCALES:
-        return not after_and and group > 0 and (SCALES[word] >= SCALES["thousand"] or group < SCALES["hundred"])
-    if group % 100 == 0:
-        return total + group > 0
-    return not after_and and group % 100 >= WORDS["twenty"] and group % 10 == 0 and 0 < WORDS[word] < WORDS["ten"]
+    return Decimal(total + group)

@@ -17,6 +17,7 @@ from stillroom.core.tables.names import listed
 SEPARATORS = ";|,"
 NONE = "none"  # A cell that says only this has no label, unless a label is called so.
 EMPTY_LIST = "[]"
+_ITEM = r"""'[^']*'|"[^"]*"|\d++"""
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,9 @@ def list_items(cell: str) -> list[str] | None:
     cell = cell.strip()
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
-    with_commas = re.sub(r"""(?<=['"\d])\s+(?=['"\d])""", ",", cell) if "," not in cell else cell
+    with_commas = cell
+    if re.fullmatch(rf"\[(?:\s*(?:{_ITEM}))*+\s*\]", cell):  # NumPy writes no commas.
+        with_commas = f"[{','.join(re.findall(_ITEM, cell))}]"
     for parse, text in ((json.loads, cell), (ast.literal_eval, with_commas)):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return [word for item in parse(text) if item is not None and (word := str(item).strip())]

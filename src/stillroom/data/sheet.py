@@ -9,6 +9,7 @@ import polars as pl
 from stillroom.core.errors import StillroomError
 from stillroom.core.hashing import file_digest
 from stillroom.core.labels import LabelSet
+from stillroom.core.tables.label_lists import Blanks
 from stillroom.core.tables.names import name_words
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
@@ -64,3 +65,12 @@ def _filled(path: Path, text_columns: tuple[str, ...]) -> bool:
     except StillroomError:
         return True
     return any(column.is_not_null().any() for column in frame if column.name not in text_columns)
+
+
+def is_sheet(path: str | Path) -> bool:
+    return Path(path).name.lower().startswith((TO_LABEL, TO_IMPROVE))
+
+
+def blanks_in(path: str | Path, asked: Blanks) -> Blanks:
+    """A sheet's instructions say that a blank is a skipped row."""
+    return "unknown" if asked == "auto" and is_sheet(path) else asked

@@ -15,12 +15,12 @@ from stillroom.core.labels import LabelSet, declared_labels, resolve_labels
 from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.cells import as_text
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
-from stillroom.core.tables.label_lists import Cells, find_labels, refuse_lists, resolve_several
+from stillroom.core.tables.label_lists import Blanks, Cells, find_labels, refuse_lists, resolve_several
 from stillroom.core.tables.names import LABEL_NAMES, is_usual, listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table, source_name
 from stillroom.data.rows import FEWEST_ROWS, Rows, distinct_rows, unseen_texts
-from stillroom.data.sheet import holds_picked_labels
+from stillroom.data.sheet import blanks_in, holds_picked_labels
 from stillroom.data.split import FEWEST_LABELS
 from stillroom.data.task import NO_LABEL
 from stillroom.data.votes import Ballots, find_ballots, tally
@@ -92,7 +92,9 @@ def read_input(table: Source, settings: DistillSettings, run: Path | None = None
     given: Cells = found.cells(frame) if found else [None] * len(frame)
     if found and not column and not declared:  # A label that no row has still has its column.
         declared = resolve_several(declared_labels(found.names), given, source)
-    sheets = [_read_labelled(path, columns, column, declared, several) for path in settings.annotations]
+    sheets = [
+        _read_labelled(path, columns, column, declared, several, settings.blank_labels) for path in settings.annotations
+    ]
     if logged and not declared:
         declared = _resolve(None, [*given, *logged.spellings(source, several)], source, several)
     labels = _settle_labels(declared, given, sheets, source, several)
@@ -245,7 +247,12 @@ def _read_beside(path: Path, columns: tuple[str, ...]) -> tuple[pl.DataFrame, tu
 
 
 def _read_labelled(
-    path: Path, columns: tuple[str, ...], label_column: str | None, known: LabelSet | None, several: bool
+    path: Path,
+    columns: tuple[str, ...],
+    label_column: str | None,
+    known: LabelSet | None,
+    several: bool,
+    blanks: Blanks = "auto",
 ) -> _Labelled:
     options = TableOptions()
     name = str(path)
@@ -253,7 +260,7 @@ def _read_labelled(
     label_column = next(filter(holds_picked_labels, frame.columns), label_column)
     if label_column in frame.columns and label_column not in found:
         options = replace(options, label_column=label_column)
-    label_columns = find_labels(frame, options, name, found, known, several, "unknown")
+    label_columns = find_labels(frame, options, name, found, known, several, blanks_in(path, blanks))
     values = label_columns.cells(frame) if label_columns else []
     if not label_columns or not any(values):
         raise StillroomError(f"{path} holds no labels. Fill in its label column, save it, and run again.")

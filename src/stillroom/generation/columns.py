@@ -92,7 +92,7 @@ class Columns:
         columns: list[tuple[str, pl.DataType, list[Any]]] = []
         for name, kind in self._fields().items():
             cells = [value.get(name) for value in values]
-            if kind is None or any(type(cell) is int and cell.bit_length() > INTEGER_BITS for cell in cells):
+            if kind is None or not all(cell is None or _fits(cell, kind) for cell in cells):
                 cells = [None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in cells]
                 kind = pl.String()
             columns.append((name, kind, cells))
@@ -104,3 +104,10 @@ class Columns:
                 for place, side in enumerate(("start", "end")):
                     columns.append((f"{name}_{side}", pl.Int64(), [span[place] for span in spans]))
         return columns
+
+
+def _fits(cell: Any, kind: pl.DataType) -> bool:
+    """A branch of the schema that names no type may give any value."""
+    if type(cell) is int:
+        return kind.is_numeric() and cell.bit_length() <= INTEGER_BITS
+    return type(cell) is kind.to_python()

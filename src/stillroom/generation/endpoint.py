@@ -41,7 +41,7 @@ class EndpointExtractor:
         self.settings = settings
         self.briefing = Briefing.of(settings.system, rule._schema, settings.grounded)
         self.chat = Chat.of(settings.endpoint, settings.remote, flags=("--endpoint", "MODEL"))
-        self._valid = RowGrammar(rule._grammar(Style(fixed=False)))
+        self._valid = RowGrammar(rule._grammar(Style(fixed=False, long_numbers=True)))
         self._grounded = rule._grammar(Style(fixed=False, grounded=True)) if settings.grounded else None
         self._request = {
             "model": model,
@@ -115,7 +115,9 @@ class EndpointExtractor:
 
         quoted, read = self._valid.parse(document)
         if quoted is None:
-            return failed(f"the reply breaks the schema at {_place(document, read)}")
+            could_end = any(self._valid.parse(document[:read] + bracket)[1] > read for bracket in (b"}", b"]"))
+            surplus = could_end and document.startswith(b",", read)  # The fault is then in the next member.
+            return failed(f"the reply breaks the schema at {_place(document, read + surplus)}")
         if row:
             quoted, read = row.parse(document)
             if quoted is None:

@@ -1,6 +1,7 @@
 """`generate`: check every prompt, then draw batch by batch, or ask a server row by row."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -74,6 +75,8 @@ def generate(
     template = "{text}" if texts is None else prompt
     given = prompt if texts is None else texts
     given_texts = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if texts is not None:  # pandas has NaN for an empty cell.
+        given_texts = [None if isinstance(each, float) and math.isnan(each) else each for each in given_texts]
     if not isinstance(template, str) or not all(
         isinstance(each, str) or (each is None and texts is not None) for each in given_texts
     ):

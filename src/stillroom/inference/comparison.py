@@ -9,6 +9,7 @@ import polars as pl
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
+from stillroom.core.label_sets import SEPARATORS, list_items, readings, split
 from stillroom.core.labels import LabelSet, label_key
 from stillroom.core.progress import counted
 from stillroom.core.tables.cells import as_text
@@ -20,7 +21,7 @@ from stillroom.inference.classifier import Engine
 from stillroom.inference.folder import locate
 from stillroom.inference.settings import EvaluateSettings
 from stillroom.inference.streaming import OpenTable
-from stillroom.llm.listed_replies import reader_of
+from stillroom.llm.listed_replies import bare_list, reader_of
 from stillroom.llm.replies import Reply
 from stillroom.trust.intervals import paired_interval
 
@@ -107,12 +108,22 @@ class OtherColumn:
         named = {cell: self._reader.named(Reply(cell)) if cell else None for cell in set(cells)}
         codes = self._labels.array(-1 if (code := named[cell]) is None else code for cell in cells)
         shown = [self._labels.shown(code) if code >= 0 else cell for code, cell in zip(codes, cells, strict=True)]
-        return OtherAnswers(self._labels.indicators(codes), (codes < 0).astype(int), shown, np.zeros(len(cells), bool))
+        unknown = {cell: self._unknown_items(cell) for cell in set(cells)}
+        strangers = np.maximum(codes < 0, [unknown[cell] for cell in cells]).astype(int)
+        return OtherAnswers(self._labels.indicators(codes), strangers, shown, np.zeros(len(cells), bool))
+
+    def _unknown_items(self, cell: str | None) -> int:
+        if not (cell and self._labels.several) or readings(cell, self._labels.positions()):
+            return 0
+        listing = bare_list(cell) or ""
+        return sum(
+            self._reader.exact(item) is None for item in list_items(listing) or split(listing.strip("[]"), SEPARATORS)
+        )
 
     def caveats(self, strange_rows: int) -> list[str]:
-        return [f"In {counted(strange_rows, 'row')}, {self.name} names no label. Those count as wrong."] * bool(
-            strange_rows
-        )
+        return [
+            f"In {counted(strange_rows, 'row')}, {self.name} names no label, or an unknown one. That counts as wrong."
+        ] * bool(strange_rows)
 
 
 def open_other(wanted: str, labels: LabelSet, table: OpenTable, settings: EvaluateSettings) -> OtherModel | OtherColumn:
@@ -214,7 +225,7 @@ class Comparison:
         if not rows:
             cause = "trained or tuned one of the two" if self.seen else f"has no answer from {self.other.name}"
             raise StillroomError(f"Every labelled row {cause}, so none can compare them. Give other rows.")
-        if self.strange == rows:
+        if self.strange == rows and not np.hstack(self.scores)[1].any():
             raise StillroomError(
                 f"No answer of {self.other.name} is one of the labels {listed(self.labels.values)}. Check --against."
             )

@@ -6,10 +6,9 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
@@ -22,7 +21,7 @@ from stillroom.core.tables.columns import choose_text_columns, find_column, join
 from stillroom.core.tables.label_lists import find_labels
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_table
-from stillroom.data.sheet import TO_LABEL, holds_picked_labels
+from stillroom.data.sheet import blanks_in, holds_picked_labels, is_sheet
 from stillroom.data.task import NO_LABEL
 from stillroom.inference.assessment import Figures
 from stillroom.inference.classifier import Engine
@@ -36,6 +35,7 @@ from stillroom.trust.intervals import Moments, estimate_shares
 from stillroom.trust.sampling import Features, easier, outputs_alike
 
 MOST_SEEN = 0.05  # Any table repeats a few of a model's training texts, and a random sample of it does so too.
+MOST_REPEATS = 0.02
 MOST_STRANGERS = 0.1  # A labeller may have edited a few texts.
 
 
@@ -65,6 +65,17 @@ def count_table(model: str | Path, table: Source, settings: CountSettings) -> Fi
     return figures
 
 
+class _Rows(NamedTuple):
+    probabilities: np.ndarray
+    novelty: np.ndarray
+    groups: np.ndarray
+    seen: np.ndarray
+    keys: np.ndarray
+
+    def where(self, wanted: np.ndarray) -> "_Rows":
+        return _Rows(*(column[wanted] for column in self))
+
+
 @dataclass
 class _Tally:
     """The labelled rows are kept, and the others are only summed, so that a table of any length fits."""
@@ -81,6 +92,8 @@ class _Tally:
     features: list[tuple[np.ndarray, ...]] = field(default_factory=list)
     """Each row's confidence, novelty and leading label, and whether it is labelled."""
     empty: int = 0
+    misses_repeats: bool = False
+    """Whether the sample was drawn from the distinct texts of a table that has many repeats."""
 
 
 class _Annotations:
@@ -97,9 +110,8 @@ class _Annotations:
             )
         found = choose_text_columns(frame, TableOptions(), self.name, columns)
         options = TableOptions(label_column=settings.label_column if settings.label_column in frame.columns else None)
-        blanks = (
-            "unknown" if path.name.startswith(TO_LABEL) and settings.blank_labels == "auto" else settings.blank_labels
-        )
+        self.is_sheet = is_sheet(path)
+        blanks = blanks_in(path, settings.blank_labels)
         column = find_labels(frame, options, self.name, found, labels, labels.several, blanks)
         codes = labels.encode(column.cells(frame), self.name) if column else []
 
@@ -116,9 +128,14 @@ class _Annotations:
     def unmatched(self) -> int:
         return sum(map(len, self.waiting.values()))
 
-    def take(self, texts: list[str]) -> list[int]:
-        found = (self.waiting.get(key) for key in text_hashes(texts, 0).tolist())
-        return [codes.pop() if codes else NO_LABEL for codes in found]
+    def take(self, keys: np.ndarray) -> list[int]:
+        """Label these rows. Where a text repeats, its labels go to random rows, so that no month or group is
+        favoured."""
+        codes = [NO_LABEL] * len(keys)
+        for row in np.random.default_rng(0).permutation(len(keys)).tolist():
+            if waiting := self.waiting.get(int(keys[row])):
+                codes[row] = waiting.pop()
+        return codes
 
     def require_matches(self, table: str) -> None:
         if self.unmatched > MOST_STRANGERS * self.total:
@@ -143,33 +160,43 @@ def _read(engine: Engine, opened: OpenTable, groups: Groups, settings: CountSett
             first, settings, opened.name, opened.text_columns, labels, labels.several, settings.blank_labels
         )
 
-    def truth_of(chunk: pl.DataFrame, texts: list[str], rows_before: int) -> list[int]:
-        if annotations:
-            return annotations.take(texts)
-        return labels.encode(column.cells(chunk), opened.name, rows_before) if column else [NO_LABEL] * len(chunk)
-
     tally = _Tally()
     read = 0
+    keys = []
+    annotated = []  # These rows wait for the table's end, because a later row may have the same text.
     for chunk, scores in opened.scored(engine, watch_drift=False):
-        texts = joined_texts(chunk, opened.text_columns)
         filled = np.isfinite(scores.novelty)
-        truth = labels.array(truth_of(chunk, texts, read))
+        codes = labels.encode(column.cells(chunk), opened.name, read) if column else [NO_LABEL] * len(chunk)
         read += len(chunk)
         tally.empty += int((~filled).sum())
-        tally.seen += int(engine.seen([texts[row] for row in np.flatnonzero(filled & (truth != NO_LABEL))]).sum())
-        numbers = groups.number(chunk.filter(filled))
-        _add(tally, engine, scores.probabilities[filled], scores.novelty[filled], truth[filled], numbers)
+        chunk = chunk.filter(filled)
+        texts = joined_texts(chunk, opened.text_columns)
+        rows = _Rows(
+            scores.probabilities[filled],
+            scores.novelty[filled],
+            groups.number(chunk),
+            engine.seen(texts),
+            text_hashes(texts, 0),
+        )
+        keys.append(rows.keys)
+        waits = np.array([bool(annotations and key in annotations.waiting) for key in rows.keys.tolist()], bool)
+        annotated.append(rows.where(waits))
+        _add(tally, engine, rows.where(~waits), labels.array(codes)[filled][~waits])
 
     if tally.empty == read:
         raise StillroomError(f"{opened.name} has only empty texts. Check --text-column.")
     if annotations:
+        rows = _Rows(*map(np.concatenate, zip(*annotated, strict=True)))
+        _add(tally, engine, rows, labels.array(annotations.take(rows.keys)))
         annotations.require_matches(opened.name)
+        distinct = len(np.unique(np.concatenate(keys)))
+        tally.misses_repeats = annotations.is_sheet and distinct < (1 - MOST_REPEATS) * (read - tally.empty)
     return tally
 
 
-def _add(
-    tally: _Tally, engine: Engine, probabilities: np.ndarray, novelty: np.ndarray, truth: np.ndarray, groups: np.ndarray
-) -> None:
+def _add(tally: _Tally, engine: Engine, rows: _Rows, truth: np.ndarray) -> None:
+    probabilities, novelty, groups, seen, _ = rows
+    tally.seen += int(seen[truth != NO_LABEL].sum())
     task = engine.task
     labelled = truth != NO_LABEL
     decided = task.labels.indicators(task.decide(probabilities))
@@ -243,6 +270,12 @@ def _caveats(figures: Figures, tally: _Tally, flattered: bool) -> list[str]:
         sentences.append(
             "The labelled rows are clearly unlike the others, so they are no random sample, and the intervals may be"
             " wrong."
+        )
+    if tally.misses_repeats:
+        sentences.append(
+            "A sheet has each text once, and this table repeats many, so the intervals may be wrong. Label rows that"
+            " were"
+            " drawn at random from the table, repeats included."
         )
     if figures["labelled"] and "by" in figures:
         bare = [f'"{name}"' for name, group in figures["by"]["groups"].items() if not group["labelled"]]

@@ -13,7 +13,7 @@ MOST_GROUPS = 1000
 EMPTY = "(empty)"
 _TIME = r"(?:[T ].*)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.]\d\d?{_TIME}")
-_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}){_TIME}")
+_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|(?<=/)\d\d){_TIME}")
 MONTHS = 12
 
 
@@ -61,5 +61,6 @@ class Groups:
         if date := _YEAR_FIRST.fullmatch(value):
             return f"{date[1]}-{date[2].zfill(2)}"
         if date := _YEAR_LAST.fullmatch(value):
-            return f"{date[4]}-{date[3 if self._day_first else 1].zfill(2)}"
+            year = date[4] if len(date[4]) > len("26") else f"20{date[4]}"
+            return f"{year}-{date[3 if self._day_first else 1].zfill(2)}"
         return value

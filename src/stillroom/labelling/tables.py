@@ -18,7 +18,7 @@ from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tokens import tokenize
 from stillroom.data.record import RECORD, RoleRecord
-from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, holds_picked_labels
+from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, blanks_in, holds_picked_labels
 from stillroom.data.task import NO_LABEL
 from stillroom.inference.folder import TOKENIZER
 from stillroom.inference.stages import Stages, along
@@ -55,8 +55,7 @@ def read_given(run: Run, frame: pl.DataFrame, name: str, options: CheckedWithLab
     if picked_columns and options.label_column is None:
         options = replace(options, label_column=picked_columns[0])
     labels = run.manifest.labels
-    is_sheet = Path(name).name.lower().startswith((TO_LABEL, TO_IMPROVE))  # It says that a blank is a skipped row.
-    blanks = "unknown" if is_sheet and options.blank_labels == "auto" else options.blank_labels
+    blanks = blanks_in(name, options.blank_labels)
     found = find_labels(frame, options, name, columns, labels, labels.several, blanks)
     if found is None or not any(values := found.cells(frame)):
         raise StillroomError(f"{name} holds no labels. Fill in its label column, or name that with --label-column.")

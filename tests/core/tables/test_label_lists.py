@@ -6,6 +6,8 @@ import pytest
 import tiny
 
 from stillroom import StillroomError
+from stillroom.core.label_sets import list_items
+from stillroom.core.tables.label_lists import settle_blanks
 from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 
@@ -124,3 +126,41 @@ def test_a_column_of_zeros_is_still_a_label_and_a_stray_value_is_named():
     assert "never" in read_rows(marked(1, 0).with_columns(never=0), DistillSettings(multi_label=True)).labels.values
     with pytest.raises(StillroomError, match='"2" in the column "food"'):
         read(marked(1, 0).with_columns(food=2), labels=list(tiny.TOPICS))
+
+
+@pytest.mark.parametrize(("name", "blanks"), [("sample.csv", "auto"), ("to_label.csv", "none")])
+def test_a_blank_in_annotations_can_say_that_no_label_holds(name, blanks, tmp_path):
+    joined(";").write_csv(tmp_path / name)
+
+    assert read(TABLE.select("text"), annotations=tmp_path / name, blank_labels=blanks) == EXPECTED
+
+
+def test_a_blank_means_the_same_in_every_chunk():
+    said = set()
+    settle_blanks(["a", "none"], "auto", "The table", said)
+    assert settle_blanks(["a", None, "b"], "auto", "The table", said) == ["a", None, "b"]
+
+    said = set()
+    assert settle_blanks(["a", None, "b"], "auto", "The table", said) == ["a", "[]", "b"]
+    with pytest.raises(StillroomError, match="--blank-labels"):
+        settle_blanks(["a", "none"], "auto", "The table", said)
+
+
+def test_flags_beside_a_column_of_tags_are_not_taken_for_the_labels():
+    table = joined(";").rename({"labels": "Tags"}).with_columns(vip=1, paid=0)
+
+    with pytest.raises(StillroomError, match='"Tags", or in'):
+        read(table)
+    assert read(table, label_column="Tags") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("cell", "items"),
+    [
+        ("['ISO 9001 2015']", ["ISO 9001 2015"]),
+        ("['card' 'fees, other']", ["card", "fees, other"]),
+        ("[1 22]", ["1", "22"]),
+    ],
+)
+def test_the_items_of_a_saved_list_keep_their_spaces_and_commas(cell, items):
+    assert list_items(cell) == items

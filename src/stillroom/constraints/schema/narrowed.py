@@ -11,7 +11,7 @@ import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 
-from stillroom.constraints.automata.automaton import Automaton, any_text
+from stillroom.constraints.automata.automaton import NO_TEXT, Automaton, any_text
 from stillroom.constraints.automata.fragments import (
     EMPTY,
     ENTRY,
@@ -35,12 +35,8 @@ FIRST_SLOT = 256
 MOST_LISTED_KEYS = 1000
 GROUNDED = "x-grounded"
 SANE_NUMBER = r"-?[0-9]{1,16}(\.[0-9]{1,16})?"
-REWRITTEN_FORMATS = (
-    "date",
-    "time",
-    "date-time",
-    "duration",
-)  # A text seldom has these in the form that the schema wants.
+# A text seldom has these in the form that the schema wants.
+REWRITTEN_FORMATS = ("date", "time", "date-time", "duration")
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,7 @@ class Slot:
 class Style:
     fixed: bool
     grounded: bool = False
+    long_numbers: bool = False
 
 
 @lru_cache
@@ -92,14 +89,23 @@ class NarrowWriter(Writer):
         ways = [*map(literal, sorted(values.words)), *map(self._word, words), amounts.fragment]
 
         if free := values.numbers - amounts:
-            sane = (free & matching(SANE_NUMBER)) or free
+            sane = free if self.style.long_numbers else (free & matching(SANE_NUMBER)) or free
             ways.append(self._slot(Slot(True, free)) if self.style.grounded else sane.fragment)
-        if free := values.strings - Automaton.of_words(words):
-            schemas = [branch.schema for subschema in rule for branch in subschema.branches()]
-            formats = {schema.get("format", schema.get(FORMAT_NAME)) for schema in schemas}
-            copied = self.style.grounded and (formats.isdisjoint(REWRITTEN_FORMATS) or _asks_grounding(rule))
-            ways.append(self._slot(Slot(False, free)) if copied else quoted(free))
+        strings = values.strings - Automaton.of_words(words)
+        written = strings & self._rewritten(rule) if self.style.grounded else strings
+        if written:
+            ways.append(quoted(written))
+        if self.style.grounded and (copied := strings - written):
+            ways.append(self._slot(Slot(False, copied)))
         return choice(*ways)
+
+    def _rewritten(self, rule: Rule) -> Automaton:
+        """Give the strings that need be no span of the text."""
+        branches = [] if _asks_grounding(rule) else [branch for subschema in rule for branch in subschema.branches()]
+        formatted = (
+            each for each in branches if each.schema.get("format", each.schema.get(FORMAT_NAME)) in REWRITTEN_FORMATS
+        )
+        return reduce(Automaton.__or__, (self.reader.read((each,)).strings for each in formatted), NO_TEXT)
 
     def _word(self, word: str) -> Fragment:
         if not self.style.fixed:

@@ -63,7 +63,8 @@ def adapter_of(kind: Any) -> TypeAdapter:
 
 
 def schema_of(kind: Any) -> Schema:
-    return each_object(adapter_of(kind).json_schema(schema_generator=_Generator), _with_known_format)
+    schema = adapter_of(kind).json_schema(schema_generator=_Generator)
+    return each_object(schema, lambda each: _with_known_bounds(_with_known_format(each)))
 
 
 def with_plain_patterns(schema: Any) -> Any:
@@ -190,6 +191,14 @@ def _with_known_format(schema: Schema) -> Schema:
     if not isinstance(name, str) or name not in PATTERNS:
         return schema
     return {key: value for key, value in schema.items() if key != "format"} | {"pattern": f"^({PATTERNS[name]})$"}
+
+
+def _with_known_bounds(schema: Schema) -> Schema:
+    """Pydantic leaves a bound under its own name if it stands on a union, or after a validator."""
+    bounds = {BOUNDS[key]: schema[key] for key in BOUNDS if type(schema.get(key)) in (int, float)}
+    if not bounds:
+        return schema
+    return schema | {"allOf": [*schema.get("allOf", ()), {"type": ["number", "null"], **bounds}]}
 
 
 def _decimal(whole: int, decimals: int) -> str:

@@ -27,6 +27,12 @@ MOST_WITHOUT_LABELS = 0.5  # If more of the cells among the filled ones are blan
 UNLIKELY_RUN = 1e-4  # A run of blanks with less chance than this is a part of the table that was not labelled.
 FEWEST_COMPOUNDS = 3
 COMPOUND_SHARE = 0.02
+READ_AS_NONE = "A blank among the labels of {} is read as: no label holds."
+EXPLICIT = "explicit"
+SAY_WHICH = (
+    "If no label holds for those, add --blank-labels none. If nobody has labelled them, add --blank-labels unknown."
+)
+LIST_NAMES = frozenset({"tags", "topics", "categories", "intents", "classes"})
 SEVERAL = "Add --multi-label if a row may have several labels."
 
 
@@ -78,6 +84,11 @@ def find_labels(
     others = [name for name in frame.columns if name not in text_columns and name_key(name) not in PREDICTED_NAMES]
     marked = _marked_columns(frame, others, known) if options.label_column is None else []
     if marked and several:
+        if not known and (rivals := [name for name in others if name_key(name) in LIST_NAMES]):
+            raise StillroomError(
+                f'The labels of {source} could be in the column "{rivals[0]}", or in {listed(marked)}. Name the first'
+                " with --label-column, or list the others with --labels."
+            )
         if known and (lacking := set(range(len(known))) - {known.positions()[label_key(name)] for name in marked}):
             raise StillroomError(
                 f"{source} has a column of 0 and 1 for some labels, and none for"
@@ -131,13 +142,19 @@ def refuse_lists(cells: Cells, declared: LabelSet | None, source: str) -> None:
 def settle_blanks(cells: Cells, blanks: Blanks, source: str, said: set[str]) -> Cells:
     """Give an empty list for each blank that says that no label holds. The others stay unknown.
 
-    `said` holds the notices that have been given, so that a table that is read in chunks gets each once.
+    `said` holds what earlier chunks of the table showed, so that all are read alike and each notice is given once.
     """
     blank = np.array([cell is None for cell in cells], bool)
     if blanks != "auto":
         return [cell or EMPTY_LIST for cell in cells] if blanks == "none" else cells
     # Whoever writes lists, or the word for none, leaves a cell blank only where the row was not looked at.
-    if blank.all() or not blank.any() or any(cell and _is_explicit(cell) for cell in set(cells)):
+    if any(cell and _is_explicit(cell) for cell in set(cells)):
+        if READ_AS_NONE in said:
+            raise StillroomError(
+                f"{source} has blanks in place of labels, and further on has lists or none. {SAY_WHICH}"
+            )
+        said.add(EXPLICIT)
+    if blank.all() or not blank.any() or EXPLICIT in said:
         return cells
 
     filled = np.flatnonzero(~blank)
@@ -145,15 +162,14 @@ def settle_blanks(cells: Cells, blanks: Blanks, source: str, said: set[str]) -> 
     share = (blank[first:last].sum() + 1) / (last - first + 3)
     if share > MOST_WITHOUT_LABELS:
         raise StillroomError(
-            f"{source} has a blank in place of labels in {blank.sum():,} of {counted(len(cells), 'row')}. If no label"
-            " holds for those, add --blank-labels none. If nobody has labelled them, add --blank-labels unknown."
+            f"{source} has a blank in place of labels in {blank.sum():,} of {counted(len(cells), 'row')}. {SAY_WHICH}"
         )
     unknown = np.zeros(len(cells), bool)
     unknown[:first] = share**first < UNLIKELY_RUN
     unknown[last + 1 :] = share ** (len(cells) - last - 1) < UNLIKELY_RUN
 
     for rows, meaning in (
-        (blank & ~unknown, "A blank among the labels of {} is read as: no label holds."),
+        (blank & ~unknown, READ_AS_NONE),
         (unknown, "The run of blanks at an end of {} is read as: not labelled yet."),
     ):
         if rows.any() and meaning not in said:
