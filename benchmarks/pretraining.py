@@ -43,7 +43,7 @@ def ours(name, texts, folder, **settings):
     from stillroom.pretraining.settings import PretrainSettings
 
     base, settings = causal(name, False), PretrainSettings(tokens_per_step=TOKENS_PER_STEP, **settings)
-    store(pl.DataFrame({"text": texts}), settings, base, 0, folder)
+    store(pl.DataFrame({"text": texts}), settings, base, settings, folder)
     data_schedule = DataSchedule([Part("", Corpus(folder), *Corpus(folder).divided(512, 1, ""))], settings)
     trainer = Trainer(base.load(), settings, 512, choose_hardware("cpu"), ProcessGroup())
     marks = []

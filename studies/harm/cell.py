@@ -2,19 +2,14 @@
 
 import shutil
 from collections import Counter
-from contextlib import nullcontext
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import polars as pl
-import torch
 from scipy.stats import entropy
 
 import stillroom as sr
-from stillroom.modeling.devices import Hardware
 from studies.harm.design import ARMS, GENERAL, MAIN, OTHER_CORPUS, UNTOUCHED
 from studies.runner import Bench, Cell, Result
 
@@ -27,31 +22,27 @@ def run(bench: Bench, cell: Cell) -> Result:
     if cell.arm != UNTOUCHED:
         arm, (large, small), out = ARMS[cell.arm], scale.steps, scratch / "run"
         shutil.rmtree(out / "model", ignore_errors=True)  # Of a cell that was stopped while it probed.
-        with patch("stillroom.pretraining.pipeline.suited", _in_float32) if scale.float32 else nullcontext():
-            metrics = sr.pretrain(
-                model,
-                pl.DataFrame({"text": corpora(bench.data, cell.task)[arm.texts][0]}),
-                out,
-                tokens=scale.tokens * small // large if arm.as_many_steps else scale.tokens,
-                tokens_per_step=small if arm.small_steps else large,
-                packing=arm.packing,
-                averaging=arm.averaging,
-                learning_rate=scale.learning_rate,
-                length=scale.length,
-                held_out=1,
-                probe={"samples": 0},
-                seed=cell.seed,
-                device=bench.device,
-            )
+        metrics = sr.pretrain(
+            model,
+            pl.DataFrame({"text": corpora(bench.data, cell.task)[arm.texts][0]}),
+            out,
+            tokens=scale.tokens * small // large if arm.as_many_steps else scale.tokens,
+            tokens_per_step=small if arm.small_steps else large,
+            packing=arm.packing,
+            averaging=arm.averaging,
+            learning_rate=scale.learning_rate,
+            length=scale.length,
+            held_out=1,
+            probe={"samples": 0},
+            seed=cell.seed,
+            device=bench.device,
+            dtype="float32" if scale.float32 else "auto",
+        )
         model, result["steps"] = out / "model", np.array(len(metrics["training"]["losses"]))
 
     result |= _probed(bench, cell, model)
     shutil.rmtree(scratch)
     return result
-
-
-def _in_float32(hardware: Hardware, _: object) -> Hardware:
-    return replace(hardware, dtype=torch.float32)
 
 
 @lru_cache(1)

@@ -11,15 +11,17 @@ import stillroom as sr
 from stillroom.core.tables.options import TableOptions
 from stillroom.pretraining.corpus import Corpus, digest_of, store
 from stillroom.pretraining.data_schedule import DataSchedule, Part
-from stillroom.pretraining.documents import Tally, causal, documents, start_token, tokenised
+from stillroom.pretraining.documents import Tally, causal, documents
+from stillroom.pretraining.layouts import Conversation
 from stillroom.pretraining.plan import _inequality
+from stillroom.pretraining.rendering import start_token, tokenised
 from stillroom.pretraining.settings import PretrainSettings
 
 CHAT = [{"role": "user", "content": "soup today"}, {"role": "assistant", "content": "rain"}]
 
 
 def part(base, folder, texts, length=8, held_out=100):
-    store(pl.DataFrame({"text": texts}), TableOptions(), causal(base, False), 0, folder)
+    store(pl.DataFrame({"text": texts}), TableOptions(), causal(base, False), PretrainSettings(), folder)
     corpus = Corpus(folder)
     return Part("posts", corpus, *corpus.divided(length, held_out, "posts"))
 
@@ -56,9 +58,12 @@ def test_a_folder_gives_its_text_files_or_else_its_tables(tmp_path, capsys):
     ("columns", "expected"),
     [
         ({"text": ["soup"], "messages": [3]}, ["soup"]),
-        ({"text": ["soup", None], "messages": [None, json.dumps(CHAT)]}, ["soup", CHAT]),
-        ({"messages": [repr(CHAT).replace("user", " User")]}, [CHAT]),
-        ({"messages": ['[{"role": "user", "content": "a\\ud83d"}]']}, [[{"role": "user", "content": "a\ufffd"}]]),
+        ({"text": ["soup", None], "messages": [None, json.dumps(CHAT)]}, ["soup", Conversation(CHAT)]),
+        ({"messages": [repr(CHAT).replace("user", " User")]}, [Conversation(CHAT)]),
+        (
+            {"messages": ['[{"role": "user", "content": "a\\ud83d"}]']},
+            [Conversation([{"role": "user", "content": "a\ufffd"}])],
+        ),
     ],
 )
 def test_messages_as_people_save_them(columns, expected):
@@ -83,19 +88,19 @@ def test_messages_go_through_the_chat_template(base, tmp_path, suffix):
     )
     (found, tally), model = read(tmp_path / f"c.{suffix}"), causal(base, False)
 
-    assert (found[0], tally) == (CHAT, Tally(2, empty=1))
-    assert tokenised(model, found, True)[0] == model.tokenizer.apply_chat_template(CHAT)["input_ids"]
+    assert (found[0], tally) == (Conversation(CHAT), Tally(2, empty=1))
+    assert tokenised(model, found, True)[0].ids == model.tokenizer.apply_chat_template(CHAT)["input_ids"]
 
 
 def test_a_text_that_spells_the_end_token_does_not_end(base):
-    (tokens,) = tokenised(causal(base, False), ["soup </s> rain"], closed=True)
+    ((tokens, _),) = tokenised(causal(base, False), ["soup </s> rain"], closed=True)
     assert [tokens[0], tokens[-1], tokens.count(3)] == [2, 3, 1]
 
 
 def test_every_token_is_trained_on_or_held_out_and_copies_stay_together(base, tmp_path):
     texts = tiny.table(300)["text"].to_list() * 2
     own = part(base, tmp_path, texts, length=4)
-    trained, held = (own.corpus.read(spans) for spans in (own.training, own.held_out))
+    trained, held = ([piece.tokens for piece in own.corpus.read(spans)] for spans in (own.training, own.held_out))
     expected = Counter(token for text in texts for token in [*map(tiny.VOCABULARY.index, text.split()), 3])
 
     assert Counter(int(token) for span in trained + held for token in span[1:]) == expected

@@ -80,6 +80,7 @@ def test_the_plan_trains_nothing_and_foretells_the_run(command, run, base, posts
     arguments = "pretrain", base, posts, "--out", tmp_path / "run", "--plan", "--epochs", 2, *FLAGS
     plan = json.loads(command(*arguments, "--json")[1])
 
+    assert "⟦" in plan.pop("example")
     assert plan == json.loads((run / "metrics.json").read_text())["plan"]
     assert sum(plan["histogram"].values()) == 600
     assert plan["weights"]["--averaging token"]["ratio"] == 1 < plan["weights"]["--averaging document"]["ratio"]

@@ -40,6 +40,8 @@ class History:
     """Each look at the held-out rows: the step, and the loss."""
     losses: list[float] = field(default_factory=list)
     """Each step's training loss."""
+    kept: int = 0
+    """The step whose weights the model is left with."""
     seconds: float = field(default=0.0, compare=False)
     """Spent on the steps themselves."""
 
@@ -65,8 +67,11 @@ def train(
     schedule: Schedule,
     checkpoint: Path,
     processes: ProcessGroup | None = None,
+    acceptable: Callable[[], bool] | None = None,
 ) -> History:
     """Train the weights that require gradients. With a patience, leave them as they were at the best held-out loss.
+
+    With `acceptable`, leave them as they were at the last look at which that was true, or else as they began.
 
     `loss_at(step)` gives a step's loss, or yields the parts that add up to it. It must depend on the step and the
     weights alone; a resumed run then equals an unbroken one. The caller sees to it that `checkpoint` is this run's.
@@ -75,7 +80,7 @@ def train(
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.01, fused=True)
     history = History()
-    best = {} if schedule.patience is None else _copy(weights)
+    best = {} if schedule.patience is None and acceptable is None else _copy(weights)
     if checkpoint.exists():
         history, best = _restore(checkpoint, weights, optimizer)
         notice(f"Resuming training from step {history.step:,} of {schedule.steps:,}.")
@@ -91,8 +96,11 @@ def train(
                 history.checks.append((history.step, held_out_loss()))
                 if not math.isfinite(history.checks[-1][1]):
                     raise DivergenceError(history.step)
-                if schedule.patience is not None and history.best[0] == history.step:
+                if not best:
+                    history.kept = history.step
+                elif acceptable() if acceptable else history.best[0] == history.step:
                     best = _copy(weights)
+                    history.kept = history.step
             if checking or processes.mean(float(time.monotonic() > due)):
                 start = time.monotonic()
                 _save(checkpoint, weights, optimizer, {"best": best, "history": vars(history)}, processes)

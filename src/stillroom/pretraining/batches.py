@@ -22,9 +22,16 @@ class Piece:
     """Of each target."""
     given: int = 0
     """How many targets, at the start, are only context."""
+    trained: np.ndarray | None = None
+    """Which targets have any weight, if not all do."""
 
     def __len__(self) -> int:
         return len(self.tokens) - 1
+
+    @property
+    def counted(self) -> np.ndarray:
+        """Mark the targets that have weight."""
+        return (np.arange(len(self)) >= self.given) & (True if self.trained is None else self.trained)
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,7 @@ def laid_out(pieces: Sequence[Piece], rows: Sequence[Sequence[int]], apart: bool
             place = number, slice(start, start + len(piece))
             inputs[place], targets[place] = piece.tokens[:-1], piece.tokens[1:]
             owners[place], positions[place] = index, range(len(piece))
-            weights[place][piece.given :] = piece.weight
+            weights[place] = piece.weight * piece.counted
             start += len(piece)
     return Batch(inputs, targets, weights, owners, positions if apart else None)
 

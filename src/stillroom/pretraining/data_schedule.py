@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,17 +38,17 @@ class DataSchedule:
             _drawn(part.training, max(1, round(total * fraction)), [settings.seed, number])
             for number, (part, fraction) in enumerate(zip(parts, (1 - share, share), strict=False))
         ]
-        progress = np.concatenate([(spans.lengths.cumsum() - spans.lengths / 2) / spans.tokens for spans in drawn])
+        progress = np.concatenate([(spans.targets.cumsum() - spans.targets / 2) / spans.tokens for spans in drawn])
         order = np.argsort(progress, kind="stable")
 
         self.parts = parts
         self.tokens_from = [spans.tokens for spans in drawn]
         self.sources = np.repeat(np.arange(len(drawn), dtype=np.int8), list(map(len, drawn)))[order]
-        self.spans = Spans(*np.hstack([[spans.starts, spans.lengths] for spans in drawn])[:, order])
+        self.spans = Spans(*np.hstack([[spans.starts, spans.lengths, spans.targets] for spans in drawn])[:, order])
 
         usual = np.clip(2 ** round(math.log2(self.spans.tokens / USUAL_STEPS)), FEWEST_TOKENS, MOST_TOKENS)
         self.tokens_per_step = settings.tokens_per_step or int(usual)
-        steps = (self.spans.lengths.cumsum() - self.spans.lengths) // self.tokens_per_step
+        steps = (self.spans.targets.cumsum() - self.spans.targets) // self.tokens_per_step
         self.bounds = np.r_[0, np.flatnonzero(np.diff(steps)) + 1, len(steps)]
 
     def __len__(self) -> int:
@@ -57,20 +57,24 @@ class DataSchedule:
     def lengths(self, step: int) -> np.ndarray:
         return self.spans.lengths[self.bounds[step] : self.bounds[step + 1]]
 
+    def targets(self, step: int) -> np.ndarray:
+        return self.spans.targets[self.bounds[step] : self.bounds[step + 1]]
+
     def weights(self, step: int, averaging: Averaging) -> np.ndarray:
-        """Of each token, in each of the step's spans."""
-        lengths = self.lengths(step)
-        return np.full(len(lengths), 1 / self.tokens_per_step) if averaging == "token" else 1 / (lengths * len(lengths))
+        """Of each trained token, in each of the step's spans."""
+        targets = self.targets(step)
+        return np.full(len(targets), 1 / self.tokens_per_step) if averaging == "token" else 1 / (targets * len(targets))
 
     def pieces(self, step: int, averaging: Averaging) -> list[Piece]:
         indices = range(self.bounds[step], self.bounds[step + 1])
-        weights = self.weights(step, averaging)
-        tokens = (self.parts[self.sources[at]].corpus.read(self.spans[at : at + 1])[0] for at in indices)
-        return [Piece(row, weight) for row, weight in zip(tokens, weights, strict=True)]
+        pieces = (self.parts[self.sources[at]].corpus.read(self.spans[at : at + 1])[0] for at in indices)
+        return [
+            replace(piece, weight=weight) for piece, weight in zip(pieces, self.weights(step, averaging), strict=True)
+        ]
 
 
 def _drawn(spans: Spans, tokens: int, seed: list[int]) -> Spans:
     """Shuffled passes over the spans, up to the one that reaches `tokens`."""
     passes = range(-(-tokens // spans.tokens))
     order = np.concatenate([np.random.default_rng([*seed, epoch]).permutation(len(spans)) for epoch in passes])
-    return spans[order[: np.searchsorted(spans.lengths[order].cumsum(), tokens) + 1]]
+    return spans[order[: np.searchsorted(spans.targets[order].cumsum(), tokens) + 1]]

@@ -1,9 +1,13 @@
 """`pretrain`: from a model and a corpus to an adapted model, and evidence of what it gained and lost."""
 
 import gc
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import torch
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
@@ -17,20 +21,23 @@ from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.process_group import ProcessGroup, join_process_group
 from stillroom.modeling.rounding import suited
 from stillroom.modeling.training import DivergenceError
+from stillroom.pretraining.added_tokens import make_room, unlearned
+from stillroom.pretraining.batches import Piece
 from stillroom.pretraining.corpus import Corpus, digest_of, store
 from stillroom.pretraining.data_schedule import DataSchedule, Part
 from stillroom.pretraining.documents import causal, row_length
 from stillroom.pretraining.fitting import Trainer, learning_rate, micro_batch_tokens
-from stillroom.pretraining.plan import describe
+from stillroom.pretraining.plan import describe, example
 from stillroom.pretraining.probes.measures import Task, figures
 from stillroom.pretraining.probes.pipeline import chosen_tasks, measured
-from stillroom.pretraining.probes.texts import HeldOut
+from stillroom.pretraining.probes.texts import HeldOut, Texts
 from stillroom.pretraining.run_folder import PretrainingFolder
 from stillroom.pretraining.settings import PretrainSettings
 from stillroom.reports.probes import pretraining_page, verdict
 
 # The settings that the weights depend on. The others may change when a run is resumed.
-DECISIVE = "length tokens_per_step epochs tokens learning_rate lora replay_share held_out packing averaging seed"
+DECISIVE = """length tokens_per_step epochs tokens learning_rate lora replay_share held_out packing averaging seed
+train_on special_tokens max_loss"""
 
 
 def pretrain(model: str | Path, corpus: Source, out: str | Path, **settings: Any) -> dict[str, Any]:
@@ -50,9 +57,10 @@ def plan(model: str, corpus: Source, settings: PretrainSettings) -> dict[str, An
     _tasks(base, settings)
     with TemporaryDirectory(prefix="stillroom-", ignore_cleanup_errors=True) as folder:
         for role, (source, options) in sources.items():
-            store(source, options, base, settings.seed, Path(folder, role))
+            store(source, options, base, settings, Path(folder, role), is_replay=role == "replay")
         data_schedule = _data_schedule(sources, Path(folder), length, settings)
-        return describe(data_schedule, length, micro_batch_tokens(settings, choose_hardware(settings.device)))
+        figures = describe(data_schedule, length, micro_batch_tokens(settings, choose_hardware(settings.device)))
+        return figures | {"example": example(data_schedule.parts[0], base.tokenizer)}
 
 
 @enough_memory("this training", "lower --micro-batch-tokens or --length, add --recompute or --lora 16")
@@ -69,7 +77,9 @@ def run(model: str, corpus: Source, out: Path, settings: PretrainSettings) -> di
             f"Training on {data_schedule.spans.tokens:,} tokens, in {counted(len(data_schedule), 'step')} of"
             f" {data_schedule.tokens_per_step:,}."
         )
-        training = _train(folder, base, data_schedule, length, settings, processes, hardware)
+        texts = [task for task in tasks if isinstance(task, Texts) and settings.max_loss]
+        guarded = [list(chain.from_iterable(task.pieces(base))) for task in texts]
+        training = _train(folder, base, data_schedule, length, settings, processes, hardware, guarded)
     if not processes.is_main:
         return {}
 
@@ -80,7 +90,7 @@ def run(model: str, corpus: Source, out: Path, settings: PretrainSettings) -> di
     pairs = measured([causal(str(folder.model), settings.trust_remote_code), base], held_out + tasks, hardware.device)
     probes = [figures(*pair) for pair in pairs]
     metrics = {
-        "verdict": verdict(probes),
+        "verdict": [*verdict(probes), *_kept(training, settings)],
         "base": model,
         "plan": describe(data_schedule, length, micro_batch_tokens(settings, hardware)),
         "training": training,
@@ -88,6 +98,19 @@ def run(model: str, corpus: Source, out: Path, settings: PretrainSettings) -> di
     }
     folder.finish(metrics, pretraining_page(metrics, data_schedule.parts[0].name))
     return metrics
+
+
+def _kept(training: dict[str, Any], settings: PretrainSettings) -> list[str]:
+    kept, steps = training["kept_step"], len(training["losses"])
+    if not settings.max_loss:
+        return []
+    limit = f"--max-loss {settings.max_loss:g}"
+    if kept == steps:
+        return [f"The last checkpoint is within {limit}."]
+    chosen = f"that of step {kept:,} of {steps:,}, the last within {limit}"
+    if not kept:
+        chosen = f"unchanged, because no checkpoint was within {limit}"
+    return [f"The model is {chosen}. To keep more of the training, use --replay or a lower --learning-rate."]
 
 
 def _sources(corpus: Source, settings: PretrainSettings) -> dict[str, tuple[Source, TableOptions]]:
@@ -114,7 +137,7 @@ def _prepare(
         if folder.checkpoint.exists():
             recipe[f"the {role}"] = digest_of(source, options)
         else:
-            store(source, options, base, settings.seed, folder.work / role)
+            store(source, options, base, settings, folder.work / role, is_replay=role == "replay")
             recipe[f"the {role}"] = Corpus(folder.work / role).digest
     folder.hold_to(recipe)
 
@@ -138,12 +161,20 @@ def _train(
     settings: PretrainSettings,
     processes: ProcessGroup,
     hardware: Hardware,
+    guarded: list[list[Piece]],
 ) -> dict[str, Any]:
-    hardware = suited(hardware, base)
-    trainer = Trainer(base.load(), settings, length, hardware, processes)
+    hardware = (
+        suited(hardware, base) if settings.dtype == "auto" else replace(hardware, dtype=getattr(torch, settings.dtype))
+    )
+    model = base.load()
+    new_tokens = unlearned(model, base.tokenizer, [part.corpus for part in data_schedule.parts])
+    if new_tokens:
+        notice(f"Training the embeddings of {counted(len(new_tokens), 'added token')} too.")
+    make_room(model, max((int(piece.tokens.max()) + 1 for piece in chain.from_iterable(guarded)), default=0))
+    trainer = Trainer(model, settings, length, hardware, processes, new_tokens)
     processes.run_on_main(lambda: folder.check_room(trainer.model))
     try:
-        history = trainer.fit(data_schedule, folder.checkpoint)
+        history = trainer.fit(data_schedule, folder.checkpoint, guarded)
     except DivergenceError as error:
         kept = f" The last good checkpoint stays in {folder.work}." if folder.checkpoint.exists() else ""
         raise StillroomError(
@@ -154,7 +185,7 @@ def _train(
     processes.run_on_main(lambda: folder.save_model(trained, base))
 
     weights = (
-        data_schedule.weights(step, settings.averaging) @ data_schedule.lengths(step)
+        data_schedule.weights(step, settings.averaging) @ data_schedule.targets(step)
         for step in range(len(data_schedule))
     )
     return {
@@ -163,6 +194,7 @@ def _train(
         "lora": settings.lora,
         "learning_rate": learning_rate(settings),
         "processes": processes.size,
+        "kept_step": history.kept,
         "tokens_per_second": data_schedule.spans.tokens / history.seconds,
         "losses": [float(loss / weight) for loss, weight in zip(history.losses, weights, strict=True)],
         "held_out_losses": [list(check) for check in history.checks],

@@ -1,5 +1,7 @@
 """What a run would train on, and what each alternative would cost, without training."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -7,16 +9,17 @@ import numpy as np
 from stillroom.core.batching import length_batches
 from stillroom.core.progress import counted
 from stillroom.pretraining.batches import packed_rows
-from stillroom.pretraining.data_schedule import DataSchedule
+from stillroom.pretraining.data_schedule import DataSchedule, Part
 
 SAMPLED_STEPS = 50
 USUAL_BATCH = 8  # Documents, in a trainer that neither packs nor sorts.
 BAR = 40
+SHOWN_CHARACTERS = 200  # At each end of a long stretch.
 
 
 def describe(data_schedule: DataSchedule, length: int, micro_batch: int) -> dict[str, Any]:
     part = data_schedule.parts[0]
-    lengths = data_schedule.spans.lengths
+    targets = data_schedule.spans.targets
     sizes = part.corpus.sizes - 1
     edges = 2 ** np.arange(int(sizes.max() - 1).bit_length() + 1)
     counts = np.bincount(np.searchsorted(edges, sizes), minlength=len(edges))
@@ -32,8 +35,20 @@ def describe(data_schedule: DataSchedule, length: int, micro_batch: int) -> dict
         "tokens_per_step": data_schedule.tokens_per_step,
         "steps": len(data_schedule),
         "padding": _padding(data_schedule, length, micro_batch),
-        "weights": {name: _inequality(weights, lengths) for name, weights in _weights(data_schedule).items()},
+        "weights": {name: _inequality(weights, targets) for name, weights in _weights(data_schedule).items()},
     }
+
+
+def example(part: Part, tokenizer: Any) -> str:
+    """Give the first piece that trains, with brackets around the tokens that the loss counts."""
+    (piece,) = part.corpus.read(part.training[:1])
+    shown = ""
+    for trained, pairs in groupby(zip([False, *piece.counted], piece.tokens.tolist(), strict=True), itemgetter(0)):
+        text = tokenizer.backend_tokenizer.decode([token for _, token in pairs], skip_special_tokens=False)
+        if len(text) > 2 * SHOWN_CHARACTERS:
+            text = f"{text[:SHOWN_CHARACTERS]} … {text[-SHOWN_CHARACTERS:]}"
+        shown += f"⟦{text}⟧" if trained else text
+    return shown
 
 
 def plan_lines(plan: dict[str, Any]) -> list[str]:
@@ -44,6 +59,9 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
         f" held out. Left out: {plan['empty']:,} empty, {plan['not_text']:,} not text.",
         f"Rows hold at most {plan['length']:,} tokens, which splits {counted(plan['split_documents'], 'document')}.",
         f"{counted(plan['steps'], 'step')} of {plan['tokens_per_step']:,} tokens: {plan['tokens']:,} in all{replay}.",
+        "",
+        "One document as the model reads it, with the trained part in ⟦ ⟧",
+        *(f"  {line}" for line in plan["example"].splitlines()),
         "",
         "Documents, by their tokens",
         *(
@@ -80,8 +98,8 @@ def _padding(data_schedule: DataSchedule, length: int, micro_batch: int) -> dict
 
 
 def _weights(data_schedule: DataSchedule) -> dict[str, np.ndarray]:
-    lengths = data_schedule.spans.lengths
-    batch = np.arange(len(lengths)) // USUAL_BATCH
+    targets = data_schedule.spans.targets
+    batch = np.arange(len(targets)) // USUAL_BATCH
     return {
         "--averaging token": np.concatenate(
             [data_schedule.weights(step, "token") for step in range(len(data_schedule))]
@@ -89,7 +107,7 @@ def _weights(data_schedule: DataSchedule) -> dict[str, np.ndarray]:
         "--averaging document": np.concatenate(
             [data_schedule.weights(step, "document") for step in range(len(data_schedule))]
         ),
-        f"the mean over each batch of {USUAL_BATCH} documents": 1 / np.bincount(batch, lengths)[batch],
+        f"the mean over each batch of {USUAL_BATCH} documents": 1 / np.bincount(batch, targets)[batch],
     }
 
 

@@ -49,6 +49,10 @@ class ProbeSettings(Probes, _Common):
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(_Common):
+    train_on: Literal["all", "replies"] = "all"
+    """replies puts the loss only on the assistant's turns, with their end tokens, or on a prompt's completion."""
+    special_tokens: bool = False
+    """The texts are already rendered with a chat template, so a special token in one is that token, and not text."""
     length: int | None = above(1, None)
     """The most tokens in a row. Longer documents are split. If unset, 1,024 or the model's context."""
     tokens_per_step: int | None = above(0, None)
@@ -65,6 +69,8 @@ class PretrainSettings(_Common):
     """A table or a folder of general text to mix in, against forgetting."""
     replay_share: float = within(0, 1, 0.1)
     """The share of the tokens that come from --replay."""
+    max_loss: float | None = above(0, None)
+    """Keep the last checkpoint whose loss on each --probe.corpus has risen by at most this share, such as 0.01."""
     held_out: int = above(0, 20_000)
     """Tokens kept out of training to measure on, but no more than a twentieth of the corpus."""
     packing: Packing = "best-fit"
@@ -73,6 +79,8 @@ class PretrainSettings(_Common):
     """What weighs the same in the loss. document favours the tokens of short ones, and is for comparison."""
     micro_batch_tokens: int | None = above(0, None)
     """Tokens in each pass through the model. It changes memory and speed, and not the result."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The number type of the products. auto takes bfloat16 where the hardware has it and the model bears it."""
     recompute: bool = False
     """Compute each block's activations again in the backward pass: much less memory, for a third more time."""
     shard: bool = False
@@ -83,5 +91,7 @@ class PretrainSettings(_Common):
         super().__post_init__()
         if self.epochs and self.tokens:
             raise StillroomError("Both --epochs and --tokens set the length of the run. Give one of them.")
+        if self.max_loss and not self.probe.corpus:
+            raise StillroomError("--max-loss needs a text to measure the loss on. Name one with --probe.corpus.")
         if self.replay is None and self.replay_share != PretrainSettings.replay_share:
             raise StillroomError("--replay-share does nothing by itself. Name the general text with --replay.")

@@ -25,7 +25,7 @@ _SCALARS = {"str": pl.String, "bool": pl.Boolean, "int": pl.Int64, "long": pl.In
 _WIDER = {frozenset({"int", "float"}): "float", frozenset({"int", "long"}): "long"}
 
 
-def json_chunks(path: Path, encoding: str, name: str, size: int) -> Iterator[pl.DataFrame]:
+def json_chunks(path: Path, encoding: str, name: str, size: int, as_written: bool) -> Iterator[pl.DataFrame]:
     shapes: dict[str, Shape] = {}
     for record in _records(path, encoding, name):
         for key, value in record.items():
@@ -34,7 +34,9 @@ def json_chunks(path: Path, encoding: str, name: str, size: int) -> Iterator[pl.
             raise StillroomError(f"{name} has more than {MAX_KEYS:,} different keys. Give every line the same ones.")
 
     dtypes = {key: _dtype(shape) for key, shape in shapes.items()}
-    if mixed := [key for key, dtype in dtypes.items() if dtype is None]:
+    if as_written:
+        dtypes |= {key: None for key, shape in shapes.items() if isinstance(shape, list | dict)}
+    elif mixed := [key for key, dtype in dtypes.items() if dtype is None]:
         notice(f"{name}: no one type holds all the values of {listed(mixed)}, so they are read as text.")
 
     records = _records(path, encoding, name)

@@ -54,11 +54,12 @@ def read_table(source: Source, options: TableOptions, expected: tuple[str, ...] 
 
 
 def read_chunks(
-    source: Source, options: TableOptions, rows: int = 4096, expected: tuple[str, ...] = ()
+    source: Source, options: TableOptions, rows: int = 4096, expected: tuple[str, ...] = (), as_written: bool = False
 ) -> Iterator[pl.DataFrame]:
     """Give the table in order, at most `rows` rows at a time, all with one schema.
 
-    `expected` columns, such as those that a model remembers, mark a line as the header however odd their names.
+    `expected` columns, such as those that a model remembers, mark a line as the header however odd their names. With
+    `as_written`, the lists and objects of JSON Lines come as JSON text, so that none gains the keys of another.
     """
     name = source_name(source)
     options = replace(options, text_column=options.text_column or expected)
@@ -67,7 +68,7 @@ def read_chunks(
     if isinstance(source, ParquetFolder):
         chunks = source.chunks(rows)
     elif isinstance(source, str | PathLike):
-        chunks = _file_chunks(source, options, name, rows)
+        chunks = _file_chunks(source, options, name, rows, as_written)
     else:
         chunks = as_polars(source).iter_slices(rows)
 
@@ -84,7 +85,9 @@ def read_chunks(
         )
 
 
-def _file_chunks(source: str | Path, options: TableOptions, name: str, rows: int) -> Iterator[pl.DataFrame]:
+def _file_chunks(
+    source: str | Path, options: TableOptions, name: str, rows: int, as_written: bool
+) -> Iterator[pl.DataFrame]:
     suffix = Path(str(source).lower().removesuffix(".gz")).suffix
     with opened(source, name) as stream:
         if not stream.sample:
@@ -100,10 +103,12 @@ def _file_chunks(source: str | Path, options: TableOptions, name: str, rows: int
         elif _OTHER_ARCHIVES.match(stream.sample):
             raise StillroomError(f"{name} is compressed, and not with gzip. Unpack it first.")
         else:
-            yield from _text_chunks(stream, suffix, options, rows)
+            yield from _text_chunks(stream, suffix, options, rows, as_written)
 
 
-def _text_chunks(stream: Stream, suffix: str, options: TableOptions, rows: int) -> Iterator[pl.DataFrame]:
+def _text_chunks(
+    stream: Stream, suffix: str, options: TableOptions, rows: int, as_written: bool
+) -> Iterator[pl.DataFrame]:
     name = stream.name
     encoding = choose_encoding(stream, options.encoding)
     start = stream.sample[:1000].decode(encoding, "ignore").lstrip("\ufeff \r\n")
@@ -116,7 +121,7 @@ def _text_chunks(stream: Stream, suffix: str, options: TableOptions, rows: int) 
     looks_like_json = re.match(r'\{\s*"[^"\n]*"\s*:', start) and not (options.delimiter or options.no_header)
     if suffix in (".jsonl", ".ndjson", ".json") or (looks_like_json and suffix != ".txt"):
         with on_disk(stream) as path:
-            yield from json_chunks(path, encoding, name, rows)
+            yield from json_chunks(path, encoding, name, rows, as_written)
     else:
         read = line_chunks if suffix == ".txt" else delimited_chunks
         yield from read(decoded_lines(stream, encoding), options, name, rows)

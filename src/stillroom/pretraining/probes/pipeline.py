@@ -18,13 +18,14 @@ from stillroom.core.tables.writing import table_writer
 from stillroom.modeling.devices import choose_hardware
 from stillroom.modeling.memory import enough_memory
 from stillroom.modeling.pretrained import Pretrained
-from stillroom.pretraining.documents import Tally, causal, documents, row_length, spelled
+from stillroom.pretraining.documents import Tally, causal, documents, row_length
 from stillroom.pretraining.probes.choices import Choices
 from stillroom.pretraining.probes.measures import Measure, Task, figures
 from stillroom.pretraining.probes.questions import read_questions
 from stillroom.pretraining.probes.reader import Reader
 from stillroom.pretraining.probes.retrieval import Retrieval
 from stillroom.pretraining.probes.texts import Texts, sampled
+from stillroom.pretraining.rendering import spelled
 from stillroom.pretraining.settings import Probes, ProbeSettings
 from stillroom.reports.probes import probe_page
 from stillroom.reports.results import check_report_name

@@ -12,6 +12,7 @@ from stillroom.core.progress import progress
 from stillroom.modeling.acceleration import accelerate
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.pretrained import Pretrained
+from stillroom.pretraining.added_tokens import make_room
 from stillroom.pretraining.batches import Piece, laid_out
 from stillroom.pretraining.loss import Loss
 
@@ -29,6 +30,7 @@ class Reader:
     @torch.no_grad()
     def nats(self, pieces: Sequence[Piece], title: str | None) -> np.ndarray:
         """Of each piece's targets together, but for those that are given."""
+        make_room(self.model, max((int(piece.tokens.max()) + 1 for piece in pieces), default=0))
         totals, lengths = np.zeros(len(pieces)), np.array([len(piece) for piece in pieces])
         with progress(title, lengths.sum()) as advance:
             for group in length_batches(lengths, self.hardware.batch_tokens, PADDING):

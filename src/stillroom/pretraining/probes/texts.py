@@ -7,10 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from stillroom.modeling.pretrained import Pretrained
 from stillroom.pretraining.batches import Piece, split
-from stillroom.pretraining.documents import Document, tokenised
+from stillroom.pretraining.layouts import Document
 from stillroom.pretraining.probes.measures import Measure
 from stillroom.pretraining.probes.reader import Reader
+from stillroom.pretraining.rendering import own_words, tokenised
 
 Item = TypeVar("Item")
 
@@ -21,16 +23,14 @@ class Texts:
     documents: dict[int, Document]
     length: int
 
+    def pieces(self, model: Pretrained) -> list[list[Piece]]:
+        return [split(row.ids, self.length) for row in tokenised(model, list(self.documents.values()), closed=False)]
+
     def measure(self, reader: Reader) -> list[Measure]:
-        documents = list(self.documents.values())
-        pieces = [split(tokens, self.length) for tokens in tokenised(reader.source, documents, closed=False)]
+        pieces = self.pieces(reader.source)
         owners = np.repeat(range(len(pieces)), list(map(len, pieces)))
         nats = reader.nats([piece for each in pieces for piece in each], f"Reading {self.name}")
-
-        # A conversation's bytes are those of its messages, which no model's template changes.
-        texts = [
-            each if isinstance(each, str) else "".join(str(said["content"]) for said in each) for each in documents
-        ]
+        texts = list(map(own_words, self.documents.values()))
         return [Measure.bits(self.name, list(map(str, self.documents)), np.bincount(owners, nats, len(texts)), texts)]
 
 
@@ -39,14 +39,20 @@ class HeldOut:
     """Spans of a tokenised corpus, for models with its tokenizer."""
 
     name: str
-    spans: list[np.ndarray]
+    pieces: list[Piece]
 
     def measure(self, reader: Reader) -> list[Measure]:
         tokenizer = reader.source.tokenizer
-        spans = [span[:-1] if span[-1] == tokenizer.eos_token_id and len(span) > 2 else span for span in self.spans]
-        texts = tokenizer.backend_tokenizer.decode_batch([span[1:].tolist() for span in spans])
-        nats = reader.nats([Piece(span) for span in spans], f"Reading {self.name}")
-        return [Measure.bits(self.name, [str(number + 1) for number in range(len(spans))], nats, texts)]
+        pieces = [_without_end(piece, tokenizer.eos_token_id) for piece in self.pieces]
+        texts = tokenizer.backend_tokenizer.decode_batch([piece.tokens[1:][piece.counted].tolist() for piece in pieces])
+        nats = reader.nats(pieces, f"Reading {self.name}")
+        return [Measure.bits(self.name, [str(number + 1) for number in range(len(pieces))], nats, texts)]
+
+
+def _without_end(piece: Piece, end: int) -> Piece:
+    if piece.tokens[-1] != end or not piece.counted[:-1].any():
+        return piece
+    return Piece(piece.tokens[:-1], trained=piece.counted[:-1])
 
 
 def sampled(items: Iterable[Item], limit: int | None, seed: int) -> dict[int, Item]:
