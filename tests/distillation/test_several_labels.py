@@ -243,11 +243,11 @@ def test_the_labels_names_teach_and_a_few_true_labels_correct_them(quick, encode
         "mixed": {"encoders": [encoder], "entailment": entailment},
         "teacher_rows": 100,
     }
-    scores = []
+    said = []
     for count in (0, 150):
         table = tiny.mixed_table(700).with_columns(labels=pl.when(pl.int_range(700) < count).then("labels"))
-        scores.append(jaccard(sr.distill(table, tmp_path / str(count), **settings).predict(NEW["text"])["prediction"]))
+        said.append(sr.distill(table, tmp_path / str(count), **settings).predict(NEW["text"])["prediction"])
 
     assert metrics_of(tmp_path / "0")["teaching"]["kind"] == "mixed"
     assert "What the teacher made of the labels" in (tmp_path / "0" / "report.html").read_text()
-    assert 0.5 < scores[0] < scores[1] - 0.1
+    assert jaccard(said[0].shuffle(seed=0)) + 0.1 < jaccard(said[0]) < jaccard(said[1]) - 0.1
