@@ -151,7 +151,8 @@ def _confidence(reply: Reply) -> dict[str, float] | None:
 def _response_format(schema: Any) -> dict[str, Any]:
     """Further keys are ruled out where that is safe. OpenAI's strict mode also needs every key to be required."""
     objects: list[dict[str, Any]] = []
-    combines = any(f'"{keyword}":' in json.dumps(schema) for keyword in COMBINING)
+    spelled = json.dumps(schema)
+    combines = any(f'"{keyword}":' in spelled for keyword in COMBINING)
 
     def closed(each: dict[str, Any]) -> dict[str, Any]:
         if each.get("type") == "object":

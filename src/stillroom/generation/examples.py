@@ -60,8 +60,7 @@ def shown(examples: list[Example], rule: Constraint, grounded: bool, source: str
         if not isinstance(output, str) or not rule.accepts(output):
             raise StillroomError(
                 f"Example {number} of {source} has the output {clipped(str(output))}, which {rule._description} does"
-                " not"
-                " allow. Correct it, or leave it out."
+                " not allow. Correct it, or leave it out."
             )
         if (
             grounded

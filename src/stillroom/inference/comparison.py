@@ -12,7 +12,7 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.label_sets import SEPARATORS, list_items, readings, split
 from stillroom.core.labels import LabelSet, label_key
 from stillroom.core.progress import counted
-from stillroom.core.tables.cells import as_text
+from stillroom.core.tables.cells import stripped
 from stillroom.core.tables.columns import choose_text_columns, find_column, joined_texts
 from stillroom.core.tables.label_lists import settle_blanks
 from stillroom.core.tables.names import listed, matching
@@ -102,7 +102,7 @@ class OtherColumn:
         self._notices: set[str] = set()
 
     def answers(self, chunk: pl.DataFrame) -> OtherAnswers:
-        cells = [(cell and cell.strip()) or None for cell in as_text(chunk[self.column])]
+        cells = stripped(chunk[self.column])
         if self._labels.several:
             cells = settle_blanks(cells, self._blanks, self.name, self._notices)
         named = {cell: self._reader.named(Reply(cell)) if cell else None for cell in set(cells)}
@@ -239,8 +239,7 @@ class Comparison:
         difference, low, high = (f"{100 * result[key]:+.1f}" for key in ("difference", "low", "high"))
         return [
             f"{finding}: its {measure} is {result['accuracy']:.1%} against {result['other_accuracy']:.1%}, a"
-            " difference"
-            f" of {difference} points ({CONFIDENCE:.0%} interval {low} to {high}).",
+            f" difference of {difference} points ({CONFIDENCE:.0%} interval {low} to {high}).",
             f"Of {counted(result['rows'], 'row')}, it does better on {result['better_rows']:,} and worse on"
             f" {result['worse_rows']:,}. That counts the rows that it would set aside too.",
         ]

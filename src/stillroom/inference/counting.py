@@ -251,8 +251,8 @@ def _headline(figures: Figures) -> str:
         )
     return (
         f"These are the shares of {rows}, corrected by {counted(figures['labelled'], 'true label')}. Each interval"
-        " holds"
-        f" with {percent(figures['confidence'])} confidence, however wrong the model is, if those are a random sample."
+        f" holds with {percent(figures['confidence'])} confidence, however wrong the model is, if those are a random"
+        " sample."
     )
 
 
@@ -274,8 +274,7 @@ def _caveats(figures: Figures, tally: _Tally, flattered: bool) -> list[str]:
     if tally.misses_repeats:
         sentences.append(
             "A sheet has each text once, and this table repeats many, so the intervals may be wrong. Label rows that"
-            " were"
-            " drawn at random from the table, repeats included."
+            " were drawn at random from the table, repeats included."
         )
     if figures["labelled"] and "by" in figures:
         bare = [f'"{name}"' for name, group in figures["by"]["groups"].items() if not group["labelled"]]

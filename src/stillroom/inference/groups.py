@@ -7,7 +7,7 @@ import polars as pl
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import label_key
-from stillroom.core.tables.cells import as_text
+from stillroom.core.tables.cells import stripped
 
 MOST_GROUPS = 1000
 EMPTY = "(empty)"
@@ -31,7 +31,7 @@ class Groups:
     def number(self, chunk: pl.DataFrame) -> np.ndarray:
         if self.column is None:
             return np.zeros(len(chunk), int)
-        values = [(cell and cell.strip()) or EMPTY for cell in as_text(chunk[self.column])]
+        values = [cell or EMPTY for cell in stripped(chunk[self.column])]
         if self.by_month:
             self._learn_order(values)
             values = list(map(self._month, values))

@@ -16,6 +16,11 @@ def as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
+def stripped(column: pl.Series) -> list[str | None]:
+    """Give each cell as a text with no outer spaces, or None where that leaves nothing."""
+    return [(cell and cell.strip()) or None for cell in as_text(column)]
+
+
 def joined(cells: Iterable[str | None]) -> str:
     """A row's text columns as the one text that a model reads."""
     return "\n".join(text for cell in cells if cell and (text := cell.strip())).replace("\r\n", "\n")

@@ -7,7 +7,7 @@ import polars as pl
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import LabelSet, label_key
 from stillroom.core.progress import notice, warn
-from stillroom.core.tables.cells import as_text, joined
+from stillroom.core.tables.cells import as_text, joined, stripped
 from stillroom.core.tables.names import (
     LABEL_NAMES,
     PREDICTED_NAMES,
@@ -108,7 +108,7 @@ def label_values(frame: pl.DataFrame, column: str) -> list[str | None]:
             f'The column "{column}" holds lists or objects, but a row takes one label. '
             "Add --multi-label if a row may have several, or choose another column with --label-column."
         )
-    return [(cell and cell.strip()) or None for cell in as_text(frame[column])]
+    return stripped(frame[column])
 
 
 def is_id(name: str) -> bool:

@@ -14,7 +14,7 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.label_sets import EMPTY_LIST, NONE, SEPARATORS, MultiLabelSet, list_items, readings, split
 from stillroom.core.labels import LabelSet, clipped, label_key, resolve_labels
 from stillroom.core.progress import counted, notice
-from stillroom.core.tables.cells import as_text
+from stillroom.core.tables.cells import as_text, stripped
 from stillroom.core.tables.columns import choose_label_column, is_id, label_values
 from stillroom.core.tables.names import LABEL_NAMES, PREDICTED_NAMES, is_usual, listed, name_key
 from stillroom.core.tables.options import TableOptions
@@ -54,7 +54,7 @@ class LabelColumns:
         """Give each row's labels as a text for `LabelSet.encode`, or None where they are unknown."""
         if not self.several:
             return label_values(frame, self.names[0])
-        cells = _texts(frame[self.single]) if self.single else self._marked(frame)
+        cells = stripped(frame[self.single]) if self.single else self._marked(frame)
         return settle_blanks(cells, self.blanks, self.source, self._said)
 
     def _marked(self, frame: pl.DataFrame) -> Cells:
@@ -182,10 +182,6 @@ def _is_explicit(cell: str) -> bool:
     return label_key(cell) == NONE or (cell.startswith("[") and cell.endswith("]"))
 
 
-def _texts(column: pl.Series) -> Cells:
-    return [(cell and cell.strip()) or None for cell in as_text(column)]
-
-
 def _listing(names: list[str]) -> str:
     """Where only the labels that hold are marked, a row with no mark is as open to doubt as a blank cell."""
     return json.dumps(names) if set("".join(names)) & set(SEPARATORS) else ";".join(names)
@@ -196,7 +192,7 @@ def _first_items(column: pl.Series) -> pl.Series:
         items = list_items(cell)
         return next(iter(split(cell, SEPARATORS) if items is None else items), None)
 
-    cells = _texts(column)
+    cells = stripped(column)
     firsts = {cell: cell and first(cell) for cell in set(cells)}
     return pl.Series(column.name, [firsts[cell] for cell in cells], pl.String)
 
