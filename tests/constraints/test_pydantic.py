@@ -160,7 +160,8 @@ def assert_accepted(kind, count):
         adapter.validate_json(document, extra="forbid")
 
 
-@pytest.mark.parametrize("kind", [*LEAVES, *(dict[key, int] for key in KEYS)], ids=lambda kind: str(kind)[:70])
+# A type's text can hold an address, which differs between pytest's workers, so the cases are numbered.
+@pytest.mark.parametrize("kind", [*LEAVES, *(dict[key, int] for key in KEYS)])
 def test_pydantic_accepts_every_output_of_a_type(kind):
     assert_accepted(kind, 40)
 
@@ -186,7 +187,6 @@ def test_pydantic_accepts_every_output_of_any_mixture_of_types(kind):
         (p.TypeAdapter(dict[int, str]), {"-3": "x"}),
         (Point, {"x": 1.5}),
     ],
-    ids=str,
 )
 def test_a_value_that_pydantic_accepts_is_accepted(kind, value):
     assert sr.Constraint.from_json_schema(kind).accepts(json.dumps(value, ensure_ascii=False))
