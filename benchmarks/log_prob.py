@@ -2,8 +2,8 @@
 
     python benchmarks/log_prob.py DATA RESULTS.jsonl [--device cuda] [--backend triton]
 
-Finished cases are kept in RESULTS and not run again. The floor is one read and one write of the
-probabilities, into memory that is already there.
+The edge-wise pass runs at one shape only. Finished cases are kept in RESULTS and not run again. The floor is one read
+and one write of the probabilities, into memory that is already there.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import polars as pl
 import torch
 from constraint_cases import TOKENIZERS, constraints, json_lines, tokenizer
 
-from stillroom.constraints.kernels import cpu, portable, reference, wide
+from stillroom.constraints.kernels import cpu, direct, portable, reference, wide
 
 SHAPES = [(1, 64), (1, 256), (4, 64), (4, 256), (16, 64), (16, 256)]
 DISSECTED = 4, 64
@@ -118,7 +118,8 @@ def peak_megabytes(function, probs):
 def dissected(ours, baselines, probs):
     """Shares of the time. Memory traffic is the floor, and is taken out of the passes that cause it."""
     stages = {"scatter-add": [(cpu, "masses"), (cpu, "spread")], "log-space": [(wide, "weigh")]}
-    stages["arithmetic"] = [(wide, "recur"), (wide, "differentiate")]
+    stages["arithmetic"] = [(kernels, step) for kernels in (direct, wide) for step in ("recur", "differentiate")]
+    stages["arithmetic"].append((direct, "weigh"))
     own, edgewise, floor = Stopwatch(), Stopwatch(), floor_of(probs)
     with ExitStack() as stack:
         for name, places in stages.items():
@@ -165,6 +166,8 @@ def measure(guide, every, backend):
         outrun = [
             form for form, other in permutations(("sparse", "scatter")) if rates.get(form, 0) > 2 * rates.get(other, 0)
         ]
+        if (batch, length) != DISSECTED:
+            outrun.append("edgewise")
         for name in rates:
             if name not in outrun and rates[name] * batch * length < PATIENCE[name]:
                 row[name] = seconds(getattr(baselines, name), probs)

@@ -7,12 +7,16 @@ import sys
 from collections import Counter
 
 import languages
+import numpy as np
 import pytest
 import torch
 import transformers
 from scipy.stats import chisquare
 
 from stillroom import Constraint, StillroomError
+from stillroom.constraints.kernels import cpu, direct
+from stillroom.constraints.kernels.chains import Chains
+from stillroom.constraints.kernels.recycling import recycled
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton.runtime.interpreter")
 
@@ -261,3 +265,46 @@ def test_a_mass_on_the_edge_of_underflow_leaves_the_gradient_finite(backend):
     logits = even.scatter(2, guide.best(logits=even)[..., None], -95.0).requires_grad_()
 
     assert torch.autograd.grad(guide.log_prob(logits=logits, backend=backend).sum(), logits)[0].isfinite().all()
+
+
+def solved(programme, sums, wide_only, monkeypatch):
+    with monkeypatch.context() as patch:
+        if wide_only:
+            patch.setattr(direct, "LEAST_TOTAL", np.inf)
+        else:
+            patch.setattr(cpu, "_solve_wide", None)
+        return cpu.solve(programme, sums, torch.zeros_like(sums), differentiate=True)
+
+
+@pytest.mark.parametrize("pattern", ['"[^"]{0,90}"', "[a-c]{0,70}x[^x]{20,50}|y(ab|é){0,40}"])
+def test_runs_along_counting_chains_agree_with_single_edges_in_wide_numbers(pattern, monkeypatch):
+    tokenizer = languages.byte_level()
+    guide = Constraint.from_regex(pattern).for_tokenizer(tokenizer)
+    programme = guide._programme_for(torch.zeros(1, 45, len(tokenizer)))
+    sums = torch.rand(3, 45, programme.alignment.classes, dtype=torch.float64, generator=torch.manual_seed(0))
+
+    assert Chains.of(programme).runs[:, 3].sum() > len(programme.sources) / 2
+    torch.testing.assert_close(solved(programme, sums, False, monkeypatch), solved(programme, sums, True, monkeypatch))
+
+
+@pytest.mark.parametrize("rarity", [1e-5, 1e-9, 1e-12, 1e-30])
+def test_a_path_that_falls_far_behind_and_then_wins_is_not_lost(rarity):
+    tokenizer = languages.byte_level()
+    a, b, c = (tokenizer.encode(letter, add_special_tokens=False)[0] for letter in "abc")
+    probs = torch.zeros(1, 50, len(tokenizer))
+    probs[0, :20, [a, b]] = torch.tensor([1, rarity])
+    probs[0, 20:, [a, b, c]] = torch.tensor([rarity, 1, 1])
+    guide = Constraint.from_regex("a+|b+|c").for_tokenizer(tokenizer)
+    assert guide.log_prob(probs=probs).item() == pytest.approx(20 * np.log(rarity), rel=1e-6)
+
+
+def test_memory_is_used_again_only_when_no_view_of_it_is_left():
+    first = recycled((600, 1000), np.float32)
+    address = first.ctypes.data
+    view = torch.from_numpy(first)[3:]
+    del first
+    second = recycled((600, 1000), np.float32)
+    assert second.ctypes.data != address
+
+    del view
+    assert recycled((600, 1000), np.float32).ctypes.data == address

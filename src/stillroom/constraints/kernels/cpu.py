@@ -8,7 +8,9 @@ import numba
 import numpy as np
 import torch
 
-from stillroom.constraints.kernels import passes, wide
+from stillroom.constraints.kernels import direct, passes, wide
+from stillroom.constraints.kernels.chains import Chains
+from stillroom.constraints.kernels.recycling import recycled
 from stillroom.constraints.programme import Programme
 
 _one_at_a_time = threading.Lock()  # Numba's fallback thread pool aborts if two threads enter it.
@@ -62,28 +64,34 @@ def passed_messages(
 def solve(
     programme: Programme, sums: torch.Tensor, offsets: torch.Tensor, differentiate: bool
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
-    tables, batch = wide.Tables.of(programme), len(sums)
-    value, gradient = np.empty(batch), torch.empty_like(sums) if differentiate else None
+    batch, length, classes = sums.shape
+    value = np.empty(batch)
+    gradient = np.empty(sums.shape) if differentiate else None
     with threads() as count:
+        workspace = direct.Workspace(Chains.of(programme), min(count, batch), length, classes, 1 + differentiate)
         # A few rows at a time, so that the messages stay in the cache and their memory does not grow with the batch.
         for first in range(0, batch, count):
             rows = slice(first, first + count)
-            own = sums[rows].numpy(), offsets[rows].numpy()
-            messages = passed_messages(tables, *own, best=False, forward_too=differentiate)
-            if gradient is not None:
-                wide.differentiate(tables, messages, own[1], gradient[rows].numpy())
-            with np.errstate(divide="ignore"):
-                value[rows] = np.log(messages[0][0, :, 0, tables.start]) + wide.LN2 * messages[1][0, :, 0, tables.start]
-    return torch.from_numpy(value), gradient
+            own = sums[rows].numpy(), offsets[rows].numpy(), None if gradient is None else gradient[rows]
+            found = workspace.solve(*own)
+            value[rows] = _solve_wide(wide.Tables.of(programme), *own) if found is None else found
+    return torch.from_numpy(value), None if gradient is None else torch.from_numpy(gradient)
+
+
+def _solve_wide(tables: wide.Tables, sums: np.ndarray, offsets: np.ndarray, gradient: np.ndarray | None) -> np.ndarray:
+    mantissas, exponents = passed_messages(tables, sums, offsets, best=False, forward_too=gradient is not None)
+    if gradient is not None:
+        wide.differentiate(tables, (mantissas, exponents), offsets, gradient)
+    with np.errstate(divide="ignore"):
+        return np.log(mantissas[0, :, 0, tables.start]) + wide.LN2 * exponents[0, :, 0, tables.start]
 
 
 def spread(programme: Programme, factors: torch.Tensor, x: torch.Tensor | None, shifts: torch.Tensor) -> torch.Tensor:
-    token_class = passes.Layout.of(programme).classes
-    # NumPy asks Linux for huge pages, where torch would spend most of the call's time on page faults.
-    out = torch.from_numpy(np.empty((len(factors), len(token_class)), np.float32))
+    layout = passes.Layout.of(programme)
+    out = recycled((len(factors), len(layout.classes)), np.float32)
     with threads():
         if x is None:
-            passes.spread(token_class, factors.numpy(), out.numpy())
+            passes.spread(layout, factors.numpy(), out)
         else:
-            passes.spread_over_logits(token_class, factors.numpy(), x.numpy(), shifts.numpy(), out.numpy())
-    return out
+            passes.spread_over_logits(layout, factors.numpy(), x.numpy(), shifts.numpy(), out)
+    return torch.from_numpy(out)
