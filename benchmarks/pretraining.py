@@ -1,10 +1,11 @@
 """Real tokens a second and peak memory of `pretrain` and of TRL's SFTTrainer, on a CPU, at equal tokens a step.
 
-    python benchmarks/pretraining.py TABLE [ARM ...] [--rounds 3]
+    python benchmarks/pretraining.py DATA [ARM ...] [--corpus posts|chats] [--rounds 3]
 
-TABLE is JSON Lines with a text column. Every arm trains all the weights with fused AdamW, in the same number type, in a
-process of its own. The arms take turns, and each one's first step is not timed. TRL's own default of recomputing
-activations is off, which makes it faster.
+DATA holds posts/short.jsonl.gz and arc/easy_test.jsonl. A chat is one to three of ARC's questions, each with its answer
+as the reply, and every turn is trained on. Every arm trains all the weights with fused AdamW, in the same number type,
+in a process of its own. The arms take turns, and each one's first step is not timed. TRL's own default of recomputing
+activations is off, which makes it faster. Packed rows that are shorter than a document would cut it.
 """
 
 import argparse
@@ -16,7 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
+
+import polars as pl
 
 TOKENS_PER_STEP, STEPS, DOCUMENTS = 4096, 3, 4000
 ARMS = {
@@ -26,14 +30,31 @@ ARMS = {
     "trl-padded-sorted-32": {"rows": 32, "sampling": "group_by_length"},
     "trl-packed-8x64": {"rows": 8, "length": 64},
     "trl-packed-16x64": {"rows": 16, "length": 64},
+    "trl-packed-4x256": {"rows": 4, "length": 256},
+    "trl-packed-2x256": {"rows": 2, "length": 256},
     "trl-packed-1x512": {"rows": 1, "length": 512},
 }
 
 
-def ours(name, texts, folder, **settings):
-    import polars as pl
+def posts(data):
+    return pl.read_ndjson(data / "posts" / "short.jsonl.gz").sample(DOCUMENTS, seed=0).select("text")
 
+
+def chats(data):
+    questions = iter(pl.read_ndjson(data / "arc" / "easy_test.jsonl").iter_rows(named=True))
+    conversations = []
+    for number in range(1000):
+        messages = []
+        for row in islice(questions, 1 + number % 3):
+            messages.append({"role": "user", "content": row["question"]})
+            messages.append({"role": "assistant", "content": row["choices"][row["answer"]]})
+        conversations.append(messages)
+    return pl.DataFrame({"messages": conversations})
+
+
+def ours(name, table, folder, **settings):
     from stillroom.modeling.devices import choose_hardware
+    from stillroom.modeling.memory import reuse_freed_memory
     from stillroom.modeling.process_group import ProcessGroup
     from stillroom.modeling.training import Schedule, train
     from stillroom.pretraining.corpus import Corpus, store
@@ -42,8 +63,9 @@ def ours(name, texts, folder, **settings):
     from stillroom.pretraining.fitting import Trainer
     from stillroom.pretraining.settings import PretrainSettings
 
+    reuse_freed_memory()  # The command does so too.
     base, settings = causal(name, False), PretrainSettings(tokens_per_step=TOKENS_PER_STEP, **settings)
-    store(pl.DataFrame({"text": texts}), settings, base, settings, folder)
+    store(table, settings, base, settings, folder)
     data_schedule = DataSchedule([Part("", Corpus(folder), *Corpus(folder).divided(512, 1, ""))], settings)
     trainer = Trainer(base.load(), settings, 512, choose_hardware("cpu"), ProcessGroup())
     marks = []
@@ -60,7 +82,7 @@ def ours(name, texts, folder, **settings):
     return marks[1:]
 
 
-def trl(name, texts, folder, rows, length=None, sampling="random"):
+def trl(name, table, folder, rows, length=None, sampling="random"):
     import datasets
     import torch
     import transformers
@@ -69,6 +91,9 @@ def trl(name, texts, folder, rows, length=None, sampling="random"):
     from stillroom.modeling.devices import choose_hardware
 
     tokenizer, marks, seen = transformers.AutoTokenizer.from_pretrained(name), [], [0]
+    chatting = "messages" in table.columns
+    column = table.to_series().to_list()
+    texts = tokenizer.apply_chat_template(column, tokenize=False) if chatting else column
     row_tokens = length or 1 + statistics.mean(map(len, tokenizer(texts).input_ids))
     config = SFTConfig(
         output_dir=str(folder),
@@ -98,22 +123,21 @@ def trl(name, texts, folder, rows, length=None, sampling="random"):
             marks.append((time.perf_counter(), seen[0]))
 
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    data = datasets.Dataset.from_dict({"text": texts})
+    data = datasets.Dataset.from_list(table.to_dicts())
     Counting(model, config, train_dataset=data, processing_class=tokenizer, callbacks=[Marking()]).train()
     return marks
 
 
 def one_arm(arguments):
-    import polars as pl
-
     from stillroom.modeling import training
     from stillroom.modeling.devices import choose_hardware
     from stillroom.modeling.pretrained import Pretrained
 
     training.SAVE_EVERY_SECONDS = 1e9  # Neither side saves.
-    texts, (arm,) = pl.read_ndjson(arguments.table)["text"].sample(DOCUMENTS, seed=0).to_list(), arguments.arms
+    table = {"posts": posts, "chats": chats}[arguments.corpus](arguments.data)
+    (arm,) = arguments.arms
     with tempfile.TemporaryDirectory() as folder:
-        marks = (trl if arm.startswith("trl") else ours)(arguments.model, texts, Path(folder), **ARMS[arm])
+        marks = (trl if arm.startswith("trl") else ours)(arguments.model, table, Path(folder), **ARMS[arm])
     rate = (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     weights = Pretrained.open(arguments.model).skeleton().num_parameters()
@@ -123,8 +147,9 @@ def one_arm(arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table")
+    parser.add_argument("data", type=Path)
     parser.add_argument("arms", nargs="*", default=list(ARMS))
+    parser.add_argument("--corpus", choices=["posts", "chats"], default="posts")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--here", action="store_true", help="Run one arm in this process.")
@@ -135,7 +160,8 @@ def main():
     results = {arm: [] for arm in arguments.arms}
     for _ in range(arguments.rounds):
         for arm, rounds in results.items():
-            command = [sys.executable, __file__, arguments.table, arm, "--model", arguments.model, "--here"]
+            command = [sys.executable, __file__, arguments.data, arm, "--model", arguments.model, "--here"]
+            command += ["--corpus", arguments.corpus]
             rounds.append(json.loads(subprocess.check_output(command).splitlines()[-1]))
             print(arm, rounds[-1], file=sys.stderr, flush=True)
     ceiling = max(figures[2] for rounds in results.values() for figures in rounds)

@@ -15,6 +15,7 @@ from step_gradients import DOCUMENTS, WEIGHT, model, packed, separate
 import stillroom as sr
 from stillroom.core.run_folder import CHECKPOINTS
 from stillroom.modeling.devices import Hardware
+from stillroom.modeling.process_group import ProcessGroup
 from stillroom.pretraining import fitting, loss, pipeline
 from stillroom.pretraining.isolation import isolates
 
@@ -193,3 +194,29 @@ def test_two_processes_finish_a_run_that_one_began(base, posts, tmp_path, monkey
     assert said.count("Report:") == 1
     (after,) = sr.probe(tmp_path / "run", against=tmp_path / "whole", corpus=posts)
     assert abs(after["difference"]) < 0.01 * abs(whole["probes"][0]["difference"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"), [("llama", {"tie_word_embeddings": True}), ("llama", {"attention_bias": True}), ("gpt2", {})]
+)
+@pytest.mark.parametrize("recompute", [False, True])
+def test_matrices_rounded_once_a_step_give_the_gradients_of_autocast(kind, changes, recompute, monkeypatch):
+    def two_steps():
+        network = model(kind, **changes)
+        settings = fitting.PretrainSettings(micro_batch_tokens=48, recompute=recompute)
+        trainer = fitting.Trainer(network, settings, 48, Hardware(torch.device("cpu"), torch.bfloat16), ProcessGroup())
+        for _ in range(2):
+            network.zero_grad()
+            with torch.no_grad():
+                for weight in network.parameters():
+                    weight *= 0.8
+            for part in trainer.losses([fitting.Piece(tokens, WEIGHT) for tokens in DOCUMENTS]):
+                part.backward()
+        return trainer, torch.cat([weight.grad.flatten() for weight in network.parameters()])
+
+    trainer, found = two_steps()
+    monkeypatch.setattr(fitting, "step_matrices", lambda *_: [])
+    expected = two_steps()[1]
+
+    assert trainer._matrices
+    assert (found - expected).norm() < 0.02 * expected.norm()

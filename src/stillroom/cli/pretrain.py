@@ -28,9 +28,11 @@ def pretrain(
     if out is None and not plan:
         raise StillroomError("Name a folder for the model with --out, or pass --plan to train nothing.")
     with interruptible("The last checkpoint is kept: run the same command to go on."):
+        from stillroom.modeling.memory import reuse_freed_memory
         from stillroom.pretraining import pipeline
         from stillroom.pretraining.plan import plan_lines
 
+        reuse_freed_memory()
         settings = settings or PretrainSettings()
         if plan or out is None:
             results = pipeline.plan(model, corpus, settings)

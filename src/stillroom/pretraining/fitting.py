@@ -16,6 +16,7 @@ from stillroom.modeling.devices import Hardware
 from stillroom.modeling.lora import add_adapters, blocks, merge_adapters
 from stillroom.modeling.process_group import ProcessGroup
 from stillroom.modeling.training import History, Schedule, train
+from stillroom.pretraining.accumulation import one_step, step_matrices
 from stillroom.pretraining.added_tokens import make_room, merge_rows, train_rows
 from stillroom.pretraining.batches import Batch, Piece, batches
 from stillroom.pretraining.data_schedule import DataSchedule
@@ -79,15 +80,19 @@ class Trainer:
         if settings.recompute:
             for block in blocks(model):
                 block.forward = partial(recomputed, block.forward, use_reentrant=False)
+        alone = processes.size == 1 and not settings.shard and not settings.lora
+        rounds = hardware.is_cpu and hardware.dtype != torch.float32
+        self._matrices = step_matrices(model, hardware.dtype) if alone and rounds else []
         self.wrapped = processes.wrap(self.loss.eval(), blocks(model) if settings.shard else None)
 
     def losses(self, pieces: list[Piece]) -> Iterator[torch.Tensor]:
         """This process's micro-batches. The caller runs each one's backward pass before it asks for the next."""
         local = self._local_batches(pieces, self.packing)
-        for number, batch in enumerate(local, start=1):
-            self._choose_attention(batch)
-            with self.processes.accumulating(self.wrapped, last=number == len(local)):
-                yield self.wrapped(batch)[0] * self.processes.size  # The processes' gradients are averaged.
+        with one_step(self._matrices):
+            for number, batch in enumerate(local, start=1):
+                self._choose_attention(batch)
+                with self.processes.accumulating(self.wrapped, last=number == len(local)):
+                    yield self.wrapped(batch)[0] * self.processes.size  # The processes' gradients are averaged.
 
     @torch.no_grad()
     def nats_per_token(self, pieces: list[Piece]) -> float:

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 from stillroom.core.progress import notice
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.pretrained import sample_tokens
+from stillroom.pretraining.accumulation import StepMatrix
 from stillroom.pretraining.batches import Batch
 from stillroom.pretraining.isolation import agree
 
@@ -61,8 +62,9 @@ class Loss(torch.nn.Module):
             return nats @ weights, nats.detach()
 
         head, hidden = self.model.get_output_embeddings(), outputs.to(self.hardware.dtype)
+        stepped = head.forward if isinstance(head.forward, StepMatrix) else None
         return _ChunkedLoss.apply(
-            hidden, head.weight, head.bias, targets, weights, self.finish, torch.is_grad_enabled()
+            hidden, head.weight, head.bias, targets, weights, self.finish, torch.is_grad_enabled(), stepped
         )
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
@@ -81,7 +83,10 @@ class Loss(torch.nn.Module):
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """Each chunk's logits are overwritten by their gradient, which is used at once. So nothing is computed twice."""
+    """Each chunk's logits are overwritten by their gradient, which is used at once. So nothing is computed twice.
+
+    With `stepped`, the matrix's gradient is added up in the forward pass, so the loss must not be scaled afterwards.
+    """
 
     @staticmethod
     def forward(
@@ -93,17 +98,23 @@ class _ChunkedLoss(torch.autograd.Function):
         weights: torch.Tensor,
         finish: _Finish,
         training: bool,
+        stepped: StepMatrix | None,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         chunk, block = (CPU_CHUNK, CPU_BLOCK) if hidden.is_cpu else (GPU_CHUNK, GPU_CHUNK)
         chunks, block = max(1, -(-len(hidden) * len(matrix) // chunk)), max(1, block // len(matrix))
-        low, nats = matrix.to(hidden.dtype), weights.new_empty(len(weights))
+        low = stepped.rounded if stepped else matrix.to(hidden.dtype)
+        nats = weights.new_empty(len(weights))
         to_hidden = torch.empty_like(hidden)
-        to_matrix = torch.zeros_like(matrix) if training and ctx.needs_input_grad[1] else None
+        to_matrix = None
+        if training and ctx.needs_input_grad[1]:
+            to_matrix = stepped.total if stepped else torch.zeros_like(matrix)
         to_bias = torch.zeros_like(matrix[:, 0]) if training and ctx.needs_input_grad[2] else None
 
         parts = (tensor.tensor_split(chunks) for tensor in (hidden, to_hidden, targets, weights, nats))
         for part, to_part, *by_token in zip(*parts, strict=True):
-            logits = torch.nn.functional.linear(part, low, None if bias is None else bias.to(low.dtype))
+            logits = torch.mm(part, low.T, out=_uninitialised(len(part), len(low), like=part))
+            if bias is not None:
+                logits += bias
             for raw, target, weight, out in zip(*(each.split(block) for each in (logits, *by_token)), strict=True):
                 finished, target = finish(raw.float()), target[:, None]
                 log_probs = finished.log_softmax(1)
@@ -119,7 +130,7 @@ class _ChunkedLoss(torch.autograd.Function):
             if to_bias is not None:
                 to_bias += logits.sum(0)
 
-        ctx.gradients = to_hidden, to_matrix, to_bias
+        ctx.gradients = to_hidden, None if stepped else to_matrix, to_bias
         ctx.mark_non_differentiable(nats)
         return nats @ weights, nats
 
@@ -127,4 +138,11 @@ class _ChunkedLoss(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, incoming: torch.Tensor, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None
-        return *(None if part is None else part.mul_(incoming) for part in gradients), None, None, None, None
+        return *(None if part is None else part.mul_(incoming) for part in gradients), None, None, None, None, None
+
+
+def _uninitialised(rows: int, columns: int, like: torch.Tensor) -> torch.Tensor:
+    """NumPy asks Linux for huge pages, which spares most of the page faults of a large tensor."""
+    if not like.is_cpu:
+        return like.new_empty(rows, columns)
+    return torch.from_numpy(np.empty((rows, columns), f"i{like.element_size()}")).view(like.dtype)

@@ -37,7 +37,7 @@ from stillroom.reports.probes import pretraining_page, verdict
 
 # The settings that the weights depend on. The others may change when a run is resumed.
 DECISIVE = """length tokens_per_step epochs tokens learning_rate lora replay_share held_out packing averaging seed
-train_on special_tokens max_loss"""
+train_on special_tokens max_loss dtype"""
 
 
 def pretrain(model: str | Path, corpus: Source, out: str | Path, **settings: Any) -> dict[str, Any]:
@@ -133,6 +133,9 @@ def _prepare(
     folder.claim()
     recipe = {f"--{name.replace('_', '-')}": getattr(settings, name) for name in DECISIVE.split()}
     recipe["the model"] = hub.revision(base.name)
+    if settings.max_loss:  # These texts then choose the checkpoint that is kept.
+        texts = [digest_of(corpus, TableOptions()) for corpus in settings.probe.corpus]
+        recipe["the probe's corpus"] = [*texts, settings.probe.limit, settings.probe.length]
     for role, (source, options) in sources.items():
         if folder.checkpoint.exists():
             recipe[f"the {role}"] = digest_of(source, options)

@@ -13,6 +13,8 @@ from stillroom.modeling.pretrained import Pretrained
 
 STATE = "training.pt"
 RECIPE = "recipe.json"
+# A run that the first release stopped has no record of these, and had their defaults.
+LATER_SETTINGS = {"--train-on": "all", "--special-tokens": False, "--dtype": "auto"}
 
 
 class PretrainingFolder(RunFolder):
@@ -31,7 +33,7 @@ class PretrainingFolder(RunFolder):
             with atomic_file(self.work / RECIPE) as draft:
                 draft.write_text(json.dumps(recipe))
             return
-        recorded = json.loads((self.work / RECIPE).read_bytes())
+        recorded = LATER_SETTINGS | json.loads((self.work / RECIPE).read_bytes())
         if changed := [name for name in recipe | recorded if recipe.get(name) != recorded.get(name)]:
             told = (f"{name} (it was {recorded.get(name) or 'unset'})" if name[0] == "-" else name for name in changed)
             raise StillroomError(
