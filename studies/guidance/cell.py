@@ -11,7 +11,7 @@ import torch
 import stillroom as sr
 from stillroom.constraints.guide import Guide
 from stillroom.generation.continuous import folder
-from stillroom.generation.continuous.training import train_diffusion
+from stillroom.generation.diffusion import train_diffusion
 from stillroom.generation.models import open_sampler
 from stillroom.generation.settings import DiffusionSettings, GenerateSettings
 from stillroom.modeling.pretrained import Pretrained

@@ -41,7 +41,7 @@ def folders(tmp_path_factory, causal, masked, seq2seq, continuous):
 @pytest.fixture(scope="session")
 def continuous(tmp_path_factory):
     """It has learned next to nothing, like the other models here."""
-    from stillroom.generation.continuous.training import train_diffusion
+    from stillroom.generation.diffusion import train_diffusion
     from stillroom.generation.settings import DiffusionSettings
 
     out = tmp_path_factory.mktemp("continuous")

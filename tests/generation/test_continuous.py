@@ -16,6 +16,7 @@ import stillroom as sr
 from stillroom.generation.continuous import corpus, folder, training
 from stillroom.generation.continuous.guidance import ancestral_step
 from stillroom.generation.continuous.network import signal_and_noise
+from stillroom.generation.diffusion import train_diffusion
 from stillroom.generation.settings import DiffusionSettings
 from stillroom.modeling import training as loop
 
@@ -148,7 +149,7 @@ def test_a_model_learns_and_guidance_itself_brings_its_samples_to_the_constraint
     random = np.random.default_rng(0)
     texts = [" ".join([text, *random.choice(tiny.FILLER, 8)]) for text in tiny.table(400)["text"]]
     settings = DiffusionSettings(steps=80, length=32, batch_size=8)
-    results = training.train_diffusion(pl.DataFrame({"text": texts}), tmp_path, settings)
+    results = train_diffusion(pl.DataFrame({"text": texts}), tmp_path, settings)
     assert results["loss"] < results["untrained_loss"]
 
     rule = sr.Constraint.containing(["soup", "frost"])
@@ -180,14 +181,14 @@ def test_a_stopped_training_resumes_to_the_same_weights(tmp_path, monkeypatch, c
         tiny.table(40).select("text"),
         DiffusionSettings(steps=8, length=8, batch_size=4),
     )
-    training.train_diffusion(table, tmp_path / "whole", settings)
+    train_diffusion(table, tmp_path / "whole", settings)
 
     step, calls = loop._step, iter(range(2))
     with monkeypatch.context() as patch:
         patch.setattr(loop, "_step", lambda *arguments: (next(calls), step(*arguments)))
         with pytest.raises(StopIteration):
-            training.train_diffusion(table, tmp_path / "broken", settings)
-    training.train_diffusion(table, tmp_path / "broken", settings)
+            train_diffusion(table, tmp_path / "broken", settings)
+    train_diffusion(table, tmp_path / "broken", settings)
 
     assert "Resuming training from step 2" in capsys.readouterr().err
     whole, broken = (load_file(tmp_path / name / "model" / folder.WEIGHTS) for name in ("whole", "broken"))

@@ -16,14 +16,16 @@ def train_diffusion(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Train a continuous diffusion model on a table of texts, for generate to guide.
+    """Train a diffusion model on a table of texts, for generate to guide.
 
-    Example: stillroom train-diffusion reviews.csv --out reviewer
+    Example: stillroom train-diffusion questions.csv --base distilbert/distilroberta-base --out writer
     """
     with interruptible("The training so far is kept: run the same command to go on."):
-        from stillroom.generation.continuous import training
+        from stillroom.generation import diffusion
+        from stillroom.modeling.memory import reuse_freed_memory
 
-        results = training.train_diffusion(corpus, out.expanduser(), settings or DiffusionSettings())
+        reuse_freed_memory()
+        results = diffusion.train_diffusion(corpus, out.expanduser(), settings or DiffusionSettings())
 
     with printing():
         if json:

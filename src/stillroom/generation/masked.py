@@ -17,7 +17,11 @@ from stillroom.generation.sampler import Sample, Sampler, Tokens, chat_tokens, d
 from stillroom.generation.settings import GenerateSettings
 from stillroom.modeling.pretrained import Pretrained
 
-GAP = "<mask>"
+MASK = "<mask>"
+GAP = "<gap>"
+BUDGET = 32
+LENGTH_COUNTS = "stillroom_length_counts"  # In a trained model's configuration: how many passages had each length.
+UNSEEN_LENGTH = 0.01  # The count of a length that no passage had.
 # Models trained to generate, which end a text with end tokens. Dream's output at a position is about the next one.
 DIFFUSION_MODELS, SHIFTED_MODELS = ("llada", "dream"), ("dream",)
 
@@ -40,8 +44,19 @@ class MaskedSampler(Sampler):
         separated = not self.pads and tokenizer.sep_token_id is not None
         ends = [tokenizer.sep_token_id] if separated else declared_ends(model.config, tokenizer)
         self.closing = [] if self.pads else ends[:1]
-        self.given, self.spaced = ([], []) if settings.fill is None else _with_gaps(tokenizer, settings.fill)
-        super().__init__(tokenizer, rule, settings, model.context if self.given else 32, ends)
+        self.length_counts: list[int] = getattr(model.config, LENGTH_COUNTS, [])
+        fill = settings.fill
+        if fill is not None and GAP in fill:
+            rule = _around_gaps(rule, fill)
+            fill = None
+        self.given, self.spaced = ([], []) if fill is None else _with_masks(tokenizer, fill)
+
+        budget = max(BUDGET, len(self.length_counts) - 1)
+        if self.given:
+            budget = model.context
+        elif settings.fill:
+            budget += len(tokenizer.encode(settings.fill.replace(GAP, ""), add_special_tokens=False))
+        super().__init__(tokenizer, rule, settings, budget, ends)
         if self.given:
             self._check_gaps(self.given)
 
@@ -67,7 +82,9 @@ class MaskedSampler(Sampler):
                 break
             logits = self._logits(before, settled)
             if not self.pads:
-                settled = self._with_length(logits) if left == steps and not self.given else settled
+                if left == steps and not self.given:
+                    settled = self._with_length(logits, before.shape[1] - 1)
+                    logits = self._logits(before, settled)
                 logits[..., self.end_tokens[0]] = -torch.inf
 
             drawn, unsettled = self._drawn(logits, settled), settled == FREE
@@ -76,12 +93,17 @@ class MaskedSampler(Sampler):
             settled = drawn.where(unsettled & (rank < unsettled.sum(1, keepdim=True) / left), settled)
         return [self.sample_of(row, not self.given and self.fills_budget(row)) for row in settled.tolist()]
 
-    def _with_length(self, logits: torch.Tensor) -> torch.Tensor:
-        """End tokens after a drawn length, for a model that hardly ever predicts its separator.
+    def _with_length(self, logits: torch.Tensor, prompted: int) -> torch.Tensor:
+        """Give end tokens after a drawn length, for a model that hardly ever predicts its separator.
 
-        Ending is made as likely as all else. It is drawn at any temperature, or the shortest match would always win.
+        A length's prior is its share of the passages that the model trained on, or else the same for all. It is drawn
+        at any temperature, or the shortest match would always win.
         """
-        logits[..., self.end_tokens[0]] = logits.logsumexp(2)
+        counts = logits.new_full([logits.shape[1] + 1], UNSEEN_LENGTH)
+        seen = self.length_counts[prompted : prompted + len(counts)]
+        counts[: len(seen)] += counts.new_tensor(seen)
+        # The odds of an end token at a position are the ratio between stopping there and stopping one later.
+        logits[..., self.end_tokens[0]] = logits.logsumexp(2) - counts.log().diff()
         drawn = self.guide.sample(logits=logits)
         return drawn.where(drawn == self.end_tokens[0], FREE)
 
@@ -122,17 +144,25 @@ class MaskedSampler(Sampler):
             self.guide.best(logits=logits, fixed=torch.tensor([given]))
         except StillroomError:
             raise StillroomError(
-                f"No way of filling the gaps makes the whole text match. Each {GAP} is one token: change their number,"
-                " the text or the constraint."
+                f"No way of filling the gaps makes the whole text match. Each {MASK} is one token: change their number,"
+                f" the text or the constraint, or write {GAP} for any number of tokens."
             ) from None
 
 
-def _with_gaps(tokenizer: Any, text: str) -> tuple[Tokens, list[int]]:
+def _around_gaps(rule: Constraint, text: str) -> Constraint:
+    """Give the texts of `rule` that equal `text` outside its gaps. A gap holds at least one character, on one line."""
+    if MASK in text:
+        raise StillroomError(f"The text to fill has both {GAP} and {MASK}. Use one of the two.")
+    filled = Constraint.from_regex(r"\S(?:.*\S)?".join(map(re.escape, text.split(GAP))))
+    return rule & Constraint(filled._automaton, "the text to fill")
+
+
+def _with_masks(tokenizer: Any, text: str) -> tuple[Tokens, list[int]]:
     """The tokens, and the gaps that follow a space. A token carries its own leading space, so those must supply it."""
-    if GAP not in text:
-        raise StillroomError(f"The text to fill has no gap. Write {GAP} for each missing token.")
+    if MASK not in text:
+        raise StillroomError(f"The text to fill has no gap. Write {GAP} for a missing stretch, or {MASK} for a token.")
     encode = partial(tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
-    first, *rest = re.split(f"( ?){GAP}", text)
+    first, *rest = re.split(f"( ?){MASK}", text)
     tokens, spaced = encode(first), []
     for space, part in zip(rest[::2], rest[1::2], strict=True):
         spaced += [len(tokens)] * len(space)

@@ -10,7 +10,7 @@ import transformers
 from stillroom.constraints.constraint import Constraint
 from stillroom.constraints.vocabulary import Vocabulary
 from stillroom.core.errors import StillroomError
-from stillroom.core.run_folder import CHECKPOINTS
+from stillroom.core.run_folder import CHECKPOINTS, MODEL
 from stillroom.generation.causal import CausalSampler
 from stillroom.generation.continuous import folder
 from stillroom.generation.continuous.guidance import ContinuousSampler
@@ -39,6 +39,8 @@ def open_sampler(model: Any, rule: Constraint, settings: GenerateSettings, token
     if (Path(name).expanduser() / CHECKPOINTS).is_dir():
         raise StillroomError(f"{name} is a run that has not finished. Run the same train-diffusion command to go on.")
 
+    if (Path(name).expanduser() / MODEL / "config.json").is_file():  # A run's folder stands for its model.
+        name = str(Path(name).expanduser() / MODEL)
     opened = Pretrained.open(name, settings.trust_remote_code)
     masked = _is_masked(opened)
     Vocabulary.of(opened.tokenizer)  # A tokenizer that cannot be aligned is refused before the weights are fetched.

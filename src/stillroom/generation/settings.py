@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from stillroom.core.errors import StillroomError
 from stillroom.core.settings import Checked, CheckedWithTable, above, at_least
 from stillroom.llm.settings import RemoteSettings
 
@@ -27,7 +28,8 @@ class GenerateSettings(Checked):
     """An OpenAI-compatible server that has MODEL, such as http://localhost:8080/v1. Its key is read from
     OPENAI_API_KEY."""
     max_tokens: int | None = above(0, None)
-    """The budget of each sample. If unset: 256 left to right, 32 for a masked model, and 64 for a continuous one."""
+    """The budget of each sample. If unset: 256 left to right, 64 for a model from train-diffusion, and 32 for another
+    masked model."""
     samples: int = above(0, 1)
     """How many to draw for each prompt."""
     temperature: float | None = at_least(0, None)
@@ -38,7 +40,8 @@ class GenerateSettings(Checked):
     """Passes through a diffusion model. If unset, one a token for a masked model, and 256 for a continuous one."""
     guidance: GuidanceSettings = field(default_factory=GuidanceSettings)
     fill: str | None = None
-    """A text for a masked model to complete, with <mask> for each missing token. The constraint is on the whole."""
+    """A text for a masked model to complete, with <gap> for each missing stretch, or <mask> for each missing token.
+    The constraint is on the whole text."""
     batch_size: int = above(0, 16)
     """Samples drawn at once."""
     seed: int = above(-1, 0)
@@ -66,17 +69,25 @@ class GenerateTableSettings(GenerateSettings, CheckedWithTable):
 
 @dataclass(frozen=True, kw_only=True)
 class DiffusionSettings(CheckedWithTable):
+    base: str | None = None
+    """A pretrained masked encoder to start from, such as distilbert/distilroberta-base. On a CPU, only this gives a
+    model that writes sentences. If unset, a continuous model is trained from nothing."""
     preset: Literal["cpu", "small", "large"] = "cpu"
-    """The model's size: 1.4 million weights for a CPU, or 40 million or 1.3 billion for a GPU."""
+    """A continuous model's size: 1.4 million weights for a CPU, or 40 million or 1.3 billion for a GPU."""
     steps: int | None = above(0, None)
-    """Training steps. If unset, the preset's."""
+    """Training steps. If unset, the preset's or, with --base, three passes over the texts, up to a million tokens."""
     length: int | None = above(3, None)
-    """Tokens in a text, its prompt included. If unset, 64 for the cpu preset and 256 for the others."""
+    """Tokens in a text, its prompt included. If unset, 64 for --base and the cpu preset, and 256 for the others."""
     batch_size: int | None = above(1, None)
-    """Texts in a step. If unset, the preset's."""
+    """Texts in a step. If unset, the preset's, or 32 with --base."""
     learning_rate: float | None = above(0, None)
-    """If unset, the preset's."""
+    """If unset, the preset's, or 0.0002 with --base."""
     seed: int = above(-1, 0)
     """Decides the first weights, the order of the texts and the noise."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:1 or mps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.base and self.preset != DiffusionSettings.preset:
+            raise StillroomError("--preset sizes a model that starts from nothing. With --base, leave it out.")

@@ -9,6 +9,8 @@ from stillroom.core.batching import length_batches, padded
 from stillroom.core.progress import progress
 from stillroom.modeling.devices import Hardware
 
+SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
+
 Tokens = Sequence[Sequence[int]]
 Inputs = tuple[torch.Tensor, torch.Tensor]
 
@@ -28,3 +30,11 @@ def sorted_batches(
         for rows in length_batches(lengths, hardware.batch_tokens):
             yield rows, model_inputs([tokens[row] for row in rows], pad_id, hardware.device)
             advance(int(lengths[rows].sum()))
+
+
+def shuffled_batches(lengths: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:
+    """Give the row numbers of each batch of one training epoch."""
+    order = random.permutation(len(lengths))
+    runs = np.arange(len(order)) // (SORTED_BATCHES * size)
+    batches = np.split(order[np.lexsort((lengths[order], runs))], range(size, len(order), size))
+    return [batches[index] for index in random.permutation(len(batches))]

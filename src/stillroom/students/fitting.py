@@ -9,7 +9,7 @@ import torch
 
 from stillroom.data.targets import Targets
 from stillroom.modeling.acceleration import accelerated
-from stillroom.modeling.batches import Inputs, Tokens, model_inputs, sorted_batches
+from stillroom.modeling.batches import Inputs, Tokens, model_inputs, shuffled_batches, sorted_batches
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.memory import Splitter, enough_memory
 from stillroom.modeling.training import History, Schedule, train
@@ -22,7 +22,6 @@ FEWEST_STEPS = 120  # A small table is passed over more often, to reach this man
 MOST_EPOCHS = 12
 LEARNING_RATE = 1e-3
 CHECKS = 5
-SORTED_BATCHES = 32  # Rows are sorted by length within runs of this many batches: little padding, and still random.
 SUBJECT = "the model, even on one text at a time"
 LESS_MEMORY = "lower --training.max-tokens, choose a smaller model"
 
@@ -53,7 +52,7 @@ def fit_student(
 
     @lru_cache(1)
     def batches(epoch: int) -> list[np.ndarray]:
-        return _shuffled_batches(lengths, settings.batch_size, np.random.default_rng([seed, epoch]))
+        return shuffled_batches(lengths, settings.batch_size, np.random.default_rng([seed, epoch]))
 
     def loss_at(step: int) -> torch.Tensor:
         rows = batches(step // per_epoch)[step % per_epoch]
@@ -122,10 +121,3 @@ def _run(student: Student, hardware: Hardware, tokens: Tokens, title: str | None
         order.append(rows)
     restored = np.concatenate(order).argsort()
     return Outputs(*(torch.cat(part).cpu()[restored] for part in zip(*parts, strict=True) if part[0] is not None))
-
-
-def _shuffled_batches(lengths: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:
-    order = random.permutation(len(lengths))
-    runs = np.arange(len(order)) // (SORTED_BATCHES * size)
-    batches = np.split(order[np.lexsort((lengths[order], runs))], range(size, len(order), size))
-    return [batches[index] for index in random.permutation(len(batches))]

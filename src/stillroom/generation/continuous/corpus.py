@@ -1,14 +1,13 @@
 """A corpus as rows of tokens, under a vocabulary learned from it."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from stillroom.generation.passages import passage_tokens
+
 END, END_ID = "<|end|>", 0
-_SENTENCE_START = re.compile(r"(?<=[.!?])(?=\s)")
-_CHUNK = 1024
 
 
 def learn_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
@@ -24,20 +23,5 @@ def learn_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
 
 def token_rows(texts: Sequence[str], tokenizer: Tokenizer, length: int) -> np.ndarray:
     """Each row holds as many whole sentences of one text as fit, and then end tokens. So the model learns to stop."""
-    parts = []
-    for start in range(0, len(texts), _CHUNK):
-        passages = [passage for text in texts[start : start + _CHUNK] for passage in _passages(text, tokenizer, length)]
-        encoded = [each.ids for each in tokenizer.encode_batch_fast(passages)]
-        rows = [ids[at : at + length] for ids in encoded for at in range(0, len(ids), length)]
-        parts.append(np.array([row + [END_ID] * (length - len(row)) for row in rows], np.int32))
-    return np.concatenate(parts)
-
-
-def _passages(text: str, tokenizer: Tokenizer, length: int) -> Iterator[str]:
-    sentences, passage, used = _SENTENCE_START.split(text), "", 0
-    for sentence, tokens in zip(sentences, map(len, tokenizer.encode_batch_fast(sentences)), strict=True):
-        if passage and used + tokens >= length:
-            yield passage.strip()
-            passage, used = "", 0
-        passage, used = passage + sentence, used + tokens
-    yield passage.strip()
+    rows = (row + [END_ID] * (length - len(row)) for row in passage_tokens(texts, tokenizer, length))
+    return np.fromiter(rows, np.dtype((np.int32, length)))

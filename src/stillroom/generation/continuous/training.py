@@ -1,34 +1,28 @@
-"""`train-diffusion`: from a table of texts to a continuous model.
+"""Training a continuous model from nothing.
 
 The loss is the cross-entropy of the clean tokens, at every noise level (arXiv 2211.15089). PLAID's own, the variational
 bound, reaches the logits only through a 16-wide mean, which is little to learn from in an hour on a CPU.
 """
 
 import math
-import shutil
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from stillroom.core.errors import StillroomError, writing
-from stillroom.core.hashing import fingerprint, text_hashes
-from stillroom.core.progress import counted, notice, warn
-from stillroom.core.run_folder import CHECKPOINTS, MODEL, RunFolder
-from stillroom.core.tables.columns import choose_text_columns, joined_texts
-from stillroom.core.tables.reading import Source, read_table, source_name
+from stillroom.core.hashing import fingerprint
+from stillroom.core.progress import counted, notice
 from stillroom.generation.continuous import corpus, folder
 from stillroom.generation.continuous.network import SCHEDULE_KNOTS, Denoiser, Shape, signal_and_noise
 from stillroom.generation.settings import DiffusionSettings
-from stillroom.modeling.devices import Hardware, choose_hardware
-from stillroom.modeling.memory import enough_memory
-from stillroom.modeling.training import Schedule, train
+from stillroom.modeling.devices import Hardware
+from stillroom.modeling.training import Schedule
 
-FEWEST_TEXTS, HELD_OUT_ROWS, CHECKS = 20, 128, 8
+HELD_OUT_ROWS = 128
+CHECKS = 8
 # The range of α/σ, in which training draws evenly.
 FAINTEST, CLEAREST = 0.05, 7.5
 MEASURED_LEVELS = 16
@@ -49,64 +43,52 @@ PRESETS = {
 }
 
 
-@enough_memory("this training", "lower --batch-size")
-def train_diffusion(table: Source, out: Path, settings: DiffusionSettings) -> dict[str, Any]:
-    preset, hardware = _preset(settings), choose_hardware(settings.device)
-    texts = _texts(table, settings)
-    _claim(out)
-
-    tokenizer = corpus.learn_tokenizer(texts, preset.shape.vocabulary)
-    shape, aside = replace(preset.shape, vocabulary=tokenizer.get_vocab_size()), min(HELD_OUT_ROWS, len(texts) // 10)
-    held_out, rows = (corpus.token_rows(part, tokenizer, shape.length) for part in (texts[:aside], texts[aside:]))
-    held_out = held_out[np.random.default_rng(0).permutation(len(held_out))[:HELD_OUT_ROWS]]
-    network = _untrained(shape, rows, settings.seed).to(hardware.device)
-    weights, passes = (
-        sum(weight.numel() for weight in network.parameters()),
-        preset.steps * preset.batch_size / len(rows),
-    )
-    notice(f"Training {weights:,} weights on {counted(len(rows), 'passage')}, {passes:.1f} times over.")
-
-    @lru_cache(2)
-    def order(epoch: int) -> np.ndarray:
-        return np.random.default_rng([settings.seed, epoch]).permutation(len(rows))
-
-    def loss_at(step: int) -> torch.Tensor:
-        turns = (divmod(turn, len(rows)) for turn in range(step * preset.batch_size, (step + 1) * preset.batch_size))
-        batch, luck = rows[[order(epoch)[at] for epoch, at in turns]], np.random.default_rng([settings.seed, step, 1])
-        clarity = luck.permutation(len(batch)) + luck.random()  # Spread evenly, which steadies the gradient.
-        return denoising_loss(network, hardware, batch, clarity / len(batch), luck, len(batch) // 2)
-
-    def held_out_loss(clarity: float | None = None) -> float:
-        levels = np.linspace(0, 1, len(held_out)) if clarity is None else np.full(len(held_out), clarity)
-        luck, parts = (
-            np.random.default_rng(0),
-            np.array_split(range(len(held_out)), -(-len(held_out) // preset.batch_size)),
+class ContinuousTraining:
+    def __init__(self, texts: list[str], held_out: list[str], settings: DiffusionSettings, hardware: Hardware) -> None:
+        preset = _preset(settings)
+        self.hardware = hardware
+        self.seed = settings.seed
+        self.batch_size = preset.batch_size
+        self.schedule = Schedule(
+            steps=preset.steps, learning_rate=preset.learning_rate, check_every=math.ceil(preset.steps / CHECKS)
         )
-        with torch.no_grad():
-            losses = [
-                denoising_loss(network, hardware, held_out[part], levels[part], luck, len(part)) for part in parts
-            ]
+
+        self.tokenizer = corpus.learn_tokenizer(held_out + texts, preset.shape.vocabulary)
+        shape = replace(preset.shape, vocabulary=self.tokenizer.get_vocab_size())
+        self.rows = corpus.token_rows(texts, self.tokenizer, shape.length)
+        unseen = corpus.token_rows(held_out, self.tokenizer, shape.length)
+        self.held_out = unseen[np.random.default_rng(0).permutation(len(unseen))[:HELD_OUT_ROWS]]
+        self.fingerprint = fingerprint(preset, self.seed, self.rows, self.held_out)
+        self._order = lru_cache(2)(lambda epoch: np.random.default_rng([self.seed, epoch]).permutation(len(self.rows)))
+
+        self.network = _untrained(shape, self.rows, self.seed).to(hardware.device)
+        passes = preset.steps * preset.batch_size / len(self.rows)
+        notice(f"Training from nothing on {counted(len(self.rows), 'passage')}, {passes:.1f} times over.")
+
+    def loss_at(self, step: int) -> torch.Tensor:
+        size = self.batch_size
+        turns = (divmod(turn, len(self.rows)) for turn in range(step * size, (step + 1) * size))
+        batch = self.rows[[self._order(epoch)[at] for epoch, at in turns]]
+        luck = np.random.default_rng([self.seed, step, 1])
+        clarity = luck.permutation(size) + luck.random()  # Spread evenly, which steadies the gradient.
+        return denoising_loss(self.network, self.hardware, batch, clarity / size, luck, size // 2)
+
+    @torch.no_grad()
+    def held_out_loss(self, clarity: float | None = None) -> float:
+        """Give the loss at one clarity, or else over all of them."""
+        rows = self.held_out
+        levels = np.linspace(0, 1, len(rows)) if clarity is None else np.full(len(rows), clarity)
+        luck = np.random.default_rng(0)
+        parts = np.array_split(range(len(rows)), math.ceil(len(rows) / self.batch_size))
+        losses = [
+            denoising_loss(self.network, self.hardware, rows[part], levels[part], luck, len(part)) for part in parts
+        ]
         return torch.stack(losses).mean().item()
 
-    untrained = held_out_loss()
-    schedule = Schedule(
-        steps=preset.steps, learning_rate=preset.learning_rate, check_every=math.ceil(preset.steps / CHECKS)
-    )
-    checkpoint = out / CHECKPOINTS / f"{fingerprint(preset, settings.seed, rows, held_out)[:16]}.pt"
-    if not checkpoint.exists() and any(checkpoint.parent.glob("*.pt")):
-        warn(f"The stopped run in {out} had other texts or settings, so this one starts afresh and will replace it.")
-    history = train(network, loss_at, held_out_loss, schedule, checkpoint)
-
-    network.schedule = fitted_schedule([held_out_loss(level) for level in np.linspace(0, 1, MEASURED_LEVELS)])
-    folder.save(network.cpu(), tokenizer, out / MODEL)
-    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
-    return {
-        "weights": weights,
-        "passages": len(rows),
-        "steps": history.step,
-        "loss": history.best[1],
-        "untrained_loss": untrained,
-    }
+    def save(self, path: Path) -> None:
+        levels = np.linspace(0, 1, MEASURED_LEVELS)
+        self.network.schedule = fitted_schedule([self.held_out_loss(level) for level in levels])
+        folder.save(self.network.cpu(), self.tokenizer, path)
 
 
 def denoising_loss(
@@ -147,22 +129,6 @@ def _preset(settings: DiffusionSettings) -> Preset:
     preset = PRESETS[settings.preset]
     given = {name: value for name in ("steps", "batch_size", "learning_rate") if (value := getattr(settings, name))}
     return replace(preset, shape=replace(preset.shape, length=settings.length or preset.shape.length), **given)
-
-
-def _texts(table: Source, settings: DiffusionSettings) -> list[str]:
-    """The distinct texts, in a seeded order that does not depend on the file's."""
-    frame, name = read_table(table, settings), source_name(table)
-    texts = sorted(set(joined_texts(frame, choose_text_columns(frame, settings, name))) - {""})
-    if len(texts) < FEWEST_TEXTS:
-        raise StillroomError(f"{name} has {counted(len(texts), 'distinct text')}. Give at least {FEWEST_TEXTS}.")
-    return [texts[index] for index in text_hashes(texts, settings.seed).argsort(stable=True)]
-
-
-def _claim(out: Path) -> None:
-    with writing(out):
-        if (out / MODEL).exists():
-            raise StillroomError(f"{out} already holds a model. Give --out another folder, or delete {out / MODEL}.")
-    RunFolder(out).claim()
 
 
 def _untrained(shape: Shape, rows: np.ndarray, seed: int) -> Denoiser:
