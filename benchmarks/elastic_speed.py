@@ -78,9 +78,9 @@ def both_passes(function, shape, device):
 def layers(rows, width, device):
     layer, filters = SpectralLayer(width, BUDGET, "sigmoid").to(device), Filters(LENGTH, BUDGET)
     forms = {
-        "chunked": lambda inputs: layer(inputs, filters, BUDGET)[0],
+        "chunked": lambda inputs: layer(inputs, filters, BUDGET),
         "FFT": lambda inputs: layer.reference(inputs, filters, BUDGET),
-        "chunked, K=2": lambda inputs: layer(inputs, filters, 2)[0],
+        "chunked, K=2": lambda inputs: layer(inputs, filters, 2),
         "S4D": S4D(width).to(device),
         "mambapy": MambaBlock(MambaConfig(d_model=width, n_layers=1)).to(device),
     }
@@ -95,7 +95,7 @@ def lengths(rows, width, device):
     layer, jobs = SpectralLayer(width, BUDGET, "sigmoid").to(device), {}
     for length in (1024, 2048, 4096, 8192, 16384):
         filters = Filters(length, BUDGET)
-        jobs[length] = both_passes(lambda inputs, f=filters: layer(inputs, f, BUDGET)[0], (rows, length, width), device)
+        jobs[length] = both_passes(lambda inputs, f=filters: layer(inputs, f, BUDGET), (rows, length, width), device)
     for length, taken in seconds(jobs).items():
         print(f"L={length}: {1e6 * taken / (rows * length):.2f} µs a step")
 

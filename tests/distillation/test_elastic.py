@@ -43,14 +43,25 @@ def accuracy(model):
     return (model.predict(NEW["text"])["prediction"] == NEW["label"]).mean()
 
 
-@pytest.mark.parametrize("shape", [{"gate": "sigmoid", "ngrams": 3}, {"gate": "softmax", "positions": True}])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"gate": "sigmoid", "ngrams": 3},
+        {"gate": "softmax", "positions": True},
+        {"ngrams": 5, "stride": 4, "buckets": 101, "channels": 3},
+        {"vocabulary": None, "features": 3, "stride": 2, "positions": True, "channels": 3},
+    ],
+)
 def test_each_budgets_graph_agrees_with_torch(tmp_path, shape):
     torch.manual_seed(0)
-    student = ElasticStudent(sr.ElasticConfig(length=100, vocabulary=50, classes=3, width=8, **shape), "distilled", 0)
+    config = sr.ElasticConfig(**{"length": 100, "vocabulary": 50, "classes": 3, "width": 8} | shape)
+    student = ElasticStudent(config, "distilled", 0)
     with torch.no_grad():
         for weight in student.backbone.embedding.parameters():
             weight.normal_(std=0.1)
-    rows = [np.random.default_rng(length).integers(0, 50, length).tolist() for length in (1, 15, 16, 17, 90, 100)]
+    limits = (-9000, 9000) if config.features else (0, 50)
+    sizes = np.array([1, 15, 16, 17, 90, 100]) * (config.features or 1)
+    rows = [np.random.default_rng(size).integers(*limits, size).tolist() for size in sizes]
     budgets = student.backbone.config.budgets
 
     for budget, graph in zip(budgets, export_budgets(student.eval(), budgets, tmp_path), strict=True):

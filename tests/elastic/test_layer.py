@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 from stillroom.elastic.config import BUDGETS
 from stillroom.elastic.filters import Filters
 from stillroom.elastic.layer import SpectralLayer
+from stillroom.elastic.memory import Memory
 from stillroom.elastic.spectrum import eigenpairs
 
 WIDTH, FILTERS = 6, Filters(300, 32)
@@ -24,12 +25,15 @@ def close(found, expected):
 
 
 def streamed(layer, inputs, filters, budget, start):
-    first, window = layer(inputs[:, :start], filters, budget)
-    outputs, shape = [first], window.shape
-    for step in range(start, inputs.shape[1]):
-        output, window = layer(inputs[:, step : step + 1], filters, budget, window, step)
+    outputs = [layer(inputs[:, :start], filters, budget)]
+    memory = Memory.of(inputs[:, :start], filters.span)
+    while start < inputs.shape[1]:
+        steps = inputs[:, start : start + min(memory.room, 1 + start % 5)]
+        output, memory = layer.stream(steps, filters, budget, memory)
         outputs.append(output)
-        assert window.shape == shape
+        start += steps.shape[1]
+        assert memory.past.shape[1] == filters.span
+        assert memory.chunk.shape[1] <= 16
     return torch.cat(outputs, 1)
 
 
@@ -70,7 +74,7 @@ def test_the_three_forms_agree_and_so_do_their_gradients(steps, budget, gate):
     expected = layer.reference(inputs, FILTERS, budget)
     gradients = torch.autograd.grad(expected, leaves, direction)
 
-    for found in layer(inputs, FILTERS, budget)[0], streamed(layer, inputs, FILTERS, budget, max(1, steps - 40)):
+    for found in layer(inputs, FILTERS, budget), streamed(layer, inputs, FILTERS, budget, max(1, steps - 40)):
         close(found, expected)
         for one, other in zip(torch.autograd.grad(found, leaves, direction), gradients, strict=True):
             close(one, other)
@@ -88,4 +92,16 @@ def test_the_state_stays_accurate_over_a_long_sequence(steps, budget):
 def test_no_step_depends_on_a_later_one(steps, budget, data):
     (layer, inputs), cut = layer_and_inputs(steps), data.draw(st.integers(1, steps - 1))
     changed = torch.cat([inputs[:, :cut], 100 - inputs[:, cut:]], 1)
-    assert torch.equal(layer(changed, FILTERS, budget)[0][:, :cut], layer(inputs, FILTERS, budget)[0][:, :cut])
+    assert torch.equal(layer(changed, FILTERS, budget)[:, :cut], layer(inputs, FILTERS, budget)[:, :cut])
+
+
+@pytest.mark.parametrize("budget", [1, 8, 32])
+@pytest.mark.parametrize("length", [10, 300])
+def test_a_stream_past_the_length_is_a_convolution_by_filters_that_end_in_zeros(length, budget):
+    filters = Filters(length, 32)
+    layer, inputs = layer_and_inputs(1000)
+    with torch.no_grad():
+        gates = layer.gates(inputs, filters, budget).numpy()
+        filtered = np.stack([lfilter(taps, 1, inputs.numpy(), axis=1) for taps in filters.taps[:budget]], axis=2)
+        mixed = np.einsum("rsk,rskw,kwv->rsv", gates, filtered, layer.matrices[:budget].numpy(), optimize=True)
+        close(streamed(layer, inputs, filters, budget, 7), layer.direct(inputs) + torch.tensor(mixed).float())

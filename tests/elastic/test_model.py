@@ -10,6 +10,9 @@ KINDS = {
     "classifier": {"vocabulary": 11, "classes": 3, "ngrams": 3, "positions": True},
     "language": {"vocabulary": 11, "gate": "softmax"},
     "signal": {"features": 2, "classes": 3},
+    "strided": {"vocabulary": 11, "classes": 3, "ngrams": 3, "stride": 4, "buckets": 13},
+    "strided, with positions": {"vocabulary": 11, "classes": 3, "stride": 3, "positions": True},
+    "strided signal": {"features": 2, "classes": 3, "stride": 2},
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -19,7 +22,7 @@ def built(kind, steps=37):
     model = sr.ElasticSSM(sr.ElasticConfig(length=70, width=8, **KINDS[kind]))
     for weight in model.embedding.parameters():
         torch.nn.init.normal_(weight)
-    return model, torch.randn(3, steps, 2) if kind == "signal" else torch.randint(11, (3, steps))
+    return model, torch.randn(3, steps, 2) if "signal" in kind else torch.randint(11, (3, steps))
 
 
 def close(found, expected):
@@ -120,8 +123,9 @@ def test_it_trains_under_autocast(kind):
         (lambda model, x: model(x + 11), "below 11"),
         (lambda model, x: model(x, torch.ones(3, 5)), "The mask"),
         (lambda model, x: model.loss(x), "Give targets"),
-        (lambda model, x: model.step(x, model.step(x, budget=2)[1], budget=4), "made at budget 2"),
-        (lambda model, x: model.step(x[:1], model.step(x)[1]), "Give a step of each"),
+        (lambda model, x: model.step(x, model.step(x)[1]), "without positions"),
+        (lambda model, x: sr.ElasticConfig(vocabulary=4, stride=2), "no stride"),
+        (lambda model, x: model.step(x[:1, :2], model.step(x)[1]), "Give a step of each"),
         (lambda model, x: model(x.numpy()), "torch.as_tensor"),
         (lambda model, x: sr.ElasticConfig(classes=2), "either vocabulary"),
         (lambda model, x: sr.ElasticConfig.preset("huge", vocabulary=4), "tiny, small"),
@@ -137,7 +141,7 @@ def test_a_damaged_or_later_folder_is_named(tmp_path):
     (tmp_path / "elastic.safetensors").write_bytes(b"half")
     with pytest.raises(sr.StillroomError, match="holds no whole"):
         sr.ElasticSSM.from_pretrained(tmp_path)
-    (tmp_path / "elastic.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "elastic.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(sr.StillroomError, match="Upgrade"):
         sr.ElasticSSM.from_pretrained(tmp_path)
 
@@ -151,4 +155,46 @@ def test_a_long_stream_in_16_bits_keeps_its_mean_and_no_history():
 
     torch.testing.assert_close(logits.float(), expected, atol=0.1, rtol=0)
     torch.testing.assert_close(model(inputs, torch.ones(1, 1200)).float(), expected, atol=0.1, rtol=0)
-    assert not any(part.requires_grad for part in (state.total, *state.windows))
+    assert not any(part.requires_grad for memory in state.memories for part in (memory.past, memory.chunk))
+
+
+def by_convolution(model, inputs, budgets):
+    """The logits after the last step, where each patch is read at its own budget."""
+    states = model.embedding(inputs, None)
+    for block in model.blocks:
+        normed = block.layer_norm(states)
+        outputs = {budget: block.layer.reference(normed, model.filters, budget) for budget in set(budgets)}
+        states = states + torch.stack([outputs[budget][:, step] for step, budget in enumerate(budgets)], dim=1)
+        states = states + block.narrow(torch.nn.functional.gelu(block.widen(block.feed_norm(states))))
+    features = states[:, -model.filters.span :].mean(1) if model.config.classes else states[:, -1]
+    return model.head(model.norm(features))
+
+
+@pytest.mark.parametrize("kind", ["language", "signal", "strided", "strided signal"])
+def test_a_stream_goes_on_past_the_length_and_changes_its_budget(kind):
+    model, inputs = built(kind, 601)
+    stride = model.config.stride
+    state = model.step(inputs[:, :100], budget=4)[1]
+    state = model.step(inputs[:, 100:404], state, budget=32)[1]
+    state = model.step(inputs[:, 404:599], state, budget=2)[1]
+    state = model.step(inputs[:, 599], state)[1]
+    logits, state = model.step(inputs[:, 600], state)
+
+    budgets = ([4] * 100 + [32] * 304 + [2] * 197)[::stride]
+    close(logits, by_convolution(model, inputs, budgets))
+    assert (state.steps, state.budget) == (601, 2)
+
+
+def test_a_state_can_be_continued_twice():
+    model, inputs = built("strided", 200)
+    state = model.step(inputs[:, :99])[1]
+    first = model.step(inputs[:, 99:], state)[0]
+    model.step(inputs[:, :70], state, budget=2)
+    assert torch.equal(model.step(inputs[:, 99:], state)[0], first)
+
+
+def test_a_patch_is_the_sum_of_its_steps():
+    model, inputs = built("strided")
+    whole = model.embedding(inputs, None)
+    model.embedding.stride = 1
+    close(whole, pad(model.embedding(inputs, None), (0, 0, 0, 3)).unflatten(1, (-1, 4)).sum(2))

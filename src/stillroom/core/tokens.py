@@ -1,10 +1,20 @@
 """Texts as a student's token ids, by the same code in training and in predicting."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from stillroom.core.series import SeriesFormat
+
+AnyTokenizer = Tokenizer | SeriesFormat
 CHARACTERS_PER_TOKEN = 24  # Far above any real text, so that a huge cell can be cut before it is tokenised.
+
+
+def open_tokenizer(path: Path) -> AnyTokenizer:
+    text = path.read_text(encoding="utf-8")
+    return SeriesFormat(**json.loads(text)["series"]) if text.startswith('{"series"') else Tokenizer.from_str(text)
 
 
 def byte_tokenizer() -> Tokenizer:
@@ -26,14 +36,18 @@ def limited(tokenizer: Tokenizer, max_tokens: int) -> Tokenizer:
     return copy
 
 
-def token_limit(tokenizer: Tokenizer) -> int:
+def token_limit(tokenizer: AnyTokenizer) -> int:
     """Of the text's own tokens, without those that the tokenizer puts around it."""
+    if isinstance(tokenizer, SeriesFormat):
+        return tokenizer.most_steps
     assert tokenizer.truncation is not None
     return tokenizer.truncation["max_length"] - tokenizer.num_special_tokens_to_add(False)
 
 
-def tokenize(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
+def tokenize(tokenizer: AnyTokenizer, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
     """Token ids from a `limited` tokenizer, and whether each text was cut."""
+    if isinstance(tokenizer, SeriesFormat):
+        return tokenizer.encode(texts)
     if tokenizer.get_vocab_size() == 256 and tokenizer.encode("A é").ids == list("A é".encode()):
         most = token_limit(tokenizer)  # The library would take as long over bytes as a small model does.
         encoded = [text[: most + 1].encode() for text in texts]

@@ -381,6 +381,8 @@ def _kind(parts: Parts) -> tuple[str, str]:
         return "votes", ""
     if settings.teacher != "auto":
         return settings.teacher, ""
+    if settings.elastic.series:
+        return "labels", "No language model reads a series, so the labels alone teach (labels)."
     if settings.endpoint:
         return "mixed" if _mixes(parts) else "prompts", ""
 

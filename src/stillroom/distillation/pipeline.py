@@ -51,6 +51,7 @@ def run(
     development, audit, (learner, teacher, reason) = split_and_choose(given.rows, goal, settings, folder.work, teacher)
 
     # Whatever can fail is tried before the long work.
+    learner.require_readable(given.rows.texts)
     for sentence in learner.cut_warnings(development.texts):
         warn(sentence)
     if settings.ray:

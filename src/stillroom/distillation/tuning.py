@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from stillroom.core.progress import progress
-from stillroom.core.tokens import tokenize
+from stillroom.core.tokens import AnyTokenizer, tokenize
 from stillroom.data.rows import Rows
 from stillroom.data.supervision import Supervision
 from stillroom.data.task import Task
@@ -47,7 +46,7 @@ class StagedModel:
 
     task: Task
     folder: Path
-    tokenizer: Tokenizer
+    tokenizer: AnyTokenizer
     pad_id: int
     stages: tuple[Stage, ...]
     routes: dict[str, Route]

@@ -7,6 +7,7 @@ from torch.nn.functional import gelu, linear, normalize
 from stillroom.elastic import mixing
 from stillroom.elastic.config import Gate
 from stillroom.elastic.filters import Filters
+from stillroom.elastic.memory import Memory
 
 FEED_FORWARD = 4
 
@@ -23,15 +24,27 @@ class SpectralLayer(nn.Module):
         self.gate_bias = nn.Parameter(torch.zeros(channels))
         self.matrices = nn.Parameter(torch.randn(channels, width, width) * 0.5 / width**0.5)
 
-    def forward(
-        self, inputs: torch.Tensor, filters: Filters, budget: int, window: torch.Tensor | None = None, step: int = 0
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """A whole sequence or, given the `window` that it has left so far, one more step. Also gives the new window."""
+    def forward(self, inputs: torch.Tensor, filters: Filters, budget: int) -> torch.Tensor:
         if not budget:
-            return self.direct(inputs), inputs.new_zeros(len(inputs), 0)
-        parts = inputs, self.gates(inputs, filters, budget), self.matrices[:budget], filters.system(budget, inputs)
-        mixed, window = mixing.by_chunks(*parts) if window is None else mixing.by_step(*parts, window, step)
-        return self.direct(inputs) + mixed, window
+            return self.direct(inputs)
+        gates = self.gates(inputs, filters, budget)
+        return self.direct(inputs) + mixing.by_chunks(
+            inputs, gates, self.matrices[:budget], filters.system(budget, inputs)
+        )
+
+    def stream(
+        self, inputs: torch.Tensor, filters: Filters, budget: int, memory: Memory
+    ) -> tuple[torch.Tensor, Memory]:
+        """Give the outputs of a few more steps, which `memory` has room for, and the memory after them."""
+        memory = memory.extended(inputs)
+        if not budget:
+            return self.direct(inputs), memory
+        reach = filters.reach(budget, inputs)
+        memory = memory.summarised(reach.summarise.matmul)
+        assert memory.summary is not None
+        gates = self.gates(inputs, filters, budget)
+        mixed = mixing.by_steps(memory.summary, memory.chunk, gates, self.matrices[:budget], reach)
+        return self.direct(inputs) + mixed, memory
 
     def reference(self, inputs: torch.Tensor, filters: Filters, budget: int) -> torch.Tensor:
         gates, taps = self.gates(inputs, filters, budget), inputs.new_tensor(filters.taps[:budget])
@@ -52,16 +65,17 @@ class Block(nn.Module):
         self.feed_norm = nn.LayerNorm(width)
         self.widen, self.narrow = nn.Linear(width, FEED_FORWARD * width), nn.Linear(FEED_FORWARD * width, width)
 
-    def forward(
-        self,
-        states: torch.Tensor,
-        mask: torch.Tensor | None,
-        filters: Filters,
-        budget: int,
-        window: torch.Tensor | None = None,
-        step: int = 0,
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(self, states: torch.Tensor, mask: torch.Tensor | None, filters: Filters, budget: int) -> torch.Tensor:
         normed = self.layer_norm(states)
-        mixed, window = self.layer(normed if mask is None else normed * mask[..., None], filters, budget, window, step)
-        states = states + mixed
-        return states + self.narrow(gelu(self.widen(self.feed_norm(states)))), window
+        return self._fed_forward(
+            states + self.layer(normed if mask is None else normed * mask[..., None], filters, budget)
+        )
+
+    def stream(
+        self, states: torch.Tensor, filters: Filters, budget: int, memory: Memory
+    ) -> tuple[torch.Tensor, Memory]:
+        mixed, memory = self.layer.stream(self.layer_norm(states), filters, budget, memory)
+        return self._fed_forward(states + mixed), memory
+
+    def _fed_forward(self, states: torch.Tensor) -> torch.Tensor:
+        return states + self.narrow(gelu(self.widen(self.feed_norm(states))))

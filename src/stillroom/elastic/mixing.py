@@ -9,7 +9,7 @@ import torch
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from stillroom.elastic.filters import CHUNK, System
+from stillroom.elastic.filters import CHUNK, Reach, System
 
 CPU_BLOCK, GPU_BLOCK = 1 << 18, 1 << 27  # Filtered values held at once. On a CPU they then stay in its cache.
 
@@ -24,10 +24,8 @@ def by_fft(inputs: torch.Tensor, gates: torch.Tensor, matrices: torch.Tensor, ta
     return gated.flatten(1, 2).transpose(1, 2) @ matrices.flatten(0, 1)
 
 
-def by_chunks(
-    inputs: torch.Tensor, gates: torch.Tensor, matrices: torch.Tensor, system: System
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Matrix products alone, in time linear in the steps. Also gives the last chunk's window, for `by_step`."""
+def by_chunks(inputs: torch.Tensor, gates: torch.Tensor, matrices: torch.Tensor, system: System) -> torch.Tensor:
+    """Matrix products alone, in time linear in the steps."""
     (rows, steps, width), device = inputs.shape, inputs.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else matrices.dtype
     if spare := -steps % CHUNK:
@@ -35,33 +33,29 @@ def by_chunks(
 
     with torch.autocast(device, enabled=False):
         chunks = inputs.reshape(rows, -1, CHUNK, width)
-        windows, last = _Windows.apply(chunks, system.advance, system.readout.shape[2], dtype)
+        windows = _Windows.apply(chunks, system.advance, system.readout.shape[2], dtype)
         parts = windows.flatten(0, 1), gates.flatten(0, 1), matrices.flatten(0, 1), system.readout.flatten(0, 1)
         mixed = _Mix.apply(*(part.to(dtype) for part in parts))
-    return mixed.view(rows, -1, width)[:, :steps], last
+    return mixed.view(rows, -1, width)[:, :steps]
 
 
-def by_step(
-    inputs: torch.Tensor, gates: torch.Tensor, matrices: torch.Tensor, system: System, window: torch.Tensor, step: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """One step, from a `window` `[rows, rank + CHUNK, width]`. Also gives the next window."""
-    rank, place = len(system.advance), step % CHUNK
-    with torch.autocast(inputs.device.type, enabled=False):
-        if place == 0:
-            window = pad(system.advance @ window, (0, 0, 0, CHUNK))
-        window = window.select_scatter(inputs[:, 0].to(window.dtype), 1, rank + place)
-        read = window[:, -system.readout.shape[2] :].to(system.readout.dtype)
-        gated = (system.readout[place] @ read) * gates.mT
-    return gated.flatten(1)[:, None].to(matrices.dtype) @ matrices.flatten(0, 1), window
+def by_steps(
+    state: torch.Tensor, chunk: torch.Tensor, gates: torch.Tensor, matrices: torch.Tensor, reach: Reach
+) -> torch.Tensor:
+    """The newest steps of a stream's unfinished `chunk`, as many as there are gates, from the `state` before it."""
+    (rows, steps, budget), filled = gates.shape, chunk.shape[1]
+    with torch.autocast(chunk.device.type, enabled=False):
+        window = torch.cat([state, chunk], dim=1)
+        readout = reach.readout[filled - steps : filled, :, : window.shape[1]].flatten(0, 1)
+        gated = (readout @ window).view(rows, steps, budget, -1) * gates[..., None]
+    return gated.flatten(2).to(matrices.dtype) @ matrices.flatten(0, 1)
 
 
 class _Windows(torch.autograd.Function):
-    """The last `read` entries of each chunk's window, and the whole of the last window. It is one product a chunk."""
+    """The last `read` entries of each chunk's window. It is one product a chunk."""
 
     @staticmethod
-    def forward(
-        ctx: Any, chunks: torch.Tensor, advance: torch.Tensor, read: int, dtype: torch.dtype
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(ctx: Any, chunks: torch.Tensor, advance: torch.Tensor, read: int, dtype: torch.dtype) -> torch.Tensor:
         (rows, count, _, width), (rank, size) = chunks.shape, advance.shape
         ctx.advance, ctx.dtype = advance, chunks.dtype
         windows = advance.new_empty(count, size, rows, width)
@@ -69,16 +63,15 @@ class _Windows(torch.autograd.Function):
         by_row[:, 0, :rank], by_row[:, :, rank:] = 0, chunks
         for window, state in zip(by_chunk[:-1].unbind(), by_chunk[1:, :rank].unbind(), strict=True):
             torch.mm(advance, window, out=state)
-        return _compact(by_row[:, :, -read:], dtype), _compact(by_row[:, -1], advance.dtype)
+        return _compact(by_row[:, :, -read:], dtype)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: torch.Tensor, to_last: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (rows, count, read, width), (rank, size) = gradient.shape, ctx.advance.shape
         windows, back = ctx.advance.new_empty(count, size, rows, width), ctx.advance.T
         by_row, by_chunk = windows.permute(2, 0, 1, 3), windows.flatten(2)
         by_row[:, :, :-read], by_row[:, :, -read:] = 0, gradient
-        by_row[:, -1] += to_last
         for window, state in zip(by_chunk[:-1].unbind()[::-1], by_chunk[1:, :rank].unbind()[::-1], strict=True):
             window.addmm_(back, state)
         return _compact(by_row[:, :, rank:], ctx.dtype), None, None, None
@@ -101,7 +94,7 @@ class _Mix(torch.autograd.Function):
     ) -> torch.Tensor:
         ctx.save_for_backward(windows, gates, matrices, readout)
         mixed, scratch = windows.new_empty(len(gates), windows.shape[2]), _scratch(windows, readout)
-        for part, gate, out in zip(windows.split(len(scratch)), *_by_steps(scratch, gates, mixed), strict=True):
+        for part, gate, out in zip(windows.split(len(scratch)), *_in_blocks(scratch, gates, mixed), strict=True):
             filtered = _filter(readout, part, scratch).view(*gate.shape, -1)
             torch.mm(filtered.mul_(gate[..., None]).flatten(1), matrices, out=out)
         return mixed
@@ -115,7 +108,7 @@ class _Mix(torch.autograd.Function):
         to_matrices = torch.zeros_like(matrices, dtype=torch.promote_types(matrices.dtype, torch.float32))
 
         by_chunk = windows.split(len(scratch)), to_windows.split(len(scratch))
-        by_step = _by_steps(scratch, gates, to_gates, gradient.contiguous())
+        by_step = _in_blocks(scratch, gates, to_gates, gradient.contiguous())
         for part, to_part, gate, to_gate, incoming in zip(*by_chunk, *by_step, strict=True):
             filtered = _filter(readout, part, scratch).view(*gate.shape, -1)
             to_gated = torch.mm(incoming, matrices.T, out=returning[: len(part)].view(len(gate), -1)).view_as(filtered)
@@ -132,7 +125,7 @@ def _scratch(windows: torch.Tensor, readout: torch.Tensor) -> torch.Tensor:
     return windows.new_empty(min(count, max(block, 8)), len(readout), width)
 
 
-def _by_steps(scratch: torch.Tensor, *tensors: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:
+def _in_blocks(scratch: torch.Tensor, *tensors: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:
     return [tensor.split(len(scratch) * CHUNK) for tensor in tensors]
 
 

@@ -1,9 +1,10 @@
 """The elastic model as a torch module."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from numbers import Integral
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,30 +17,19 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_file
 from stillroom.core.settings import build
 from stillroom.core.stored import Versioned, checking
+from stillroom.elastic import streaming
 from stillroom.elastic.config import ElasticConfig, Objective
 from stillroom.elastic.embedding import Embedding
 from stillroom.elastic.filters import Filters
 from stillroom.elastic.layer import Block
 from stillroom.elastic.objectives import budget_loss
+from stillroom.elastic.streaming import State
 
-FORMAT = 1
+FORMAT = 2  # Format 1 had no stride and no buckets, and their defaults are what it meant.
 CONFIG = "elastic.json"
 WEIGHTS = "elastic.safetensors"
 POOLED_GAIN = 5.0  # Means over many steps differ little between rows, and learn slowly unless they are magnified.
 BY_CHANNEL = ("gate_weight", "gate_bias", "matrices", "_extra_state")
-
-
-@dataclass(frozen=True)
-class State:
-    """All that a model keeps of the steps so far. Its size does not grow with them."""
-
-    budget: int
-    steps: int
-    windows: list[torch.Tensor]
-    recent: torch.Tensor
-    """The last inputs, for their n-grams."""
-    total: torch.Tensor
-    """The sum of the last block's outputs, for a classifier's mean."""
 
 
 class ElasticSSM(nn.Module):
@@ -52,7 +42,7 @@ class ElasticSSM(nn.Module):
     def __init__(self, config: ElasticConfig) -> None:
         super().__init__()
         self.config = config
-        self.filters = Filters(config.length, config.channels)
+        self.filters = Filters(config.patches, config.channels)
         self.embedding = Embedding(config)
         self.blocks = nn.ModuleList(Block(config.width, config.channels, config.gate) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width)
@@ -64,8 +54,8 @@ class ElasticSSM(nn.Module):
         self, inputs: torch.Tensor, mask: torch.Tensor | None = None, *, budget: int | None = None
     ) -> torch.Tensor:
         """Logits `[rows, classes]`, or those of each step's next token, `[rows, steps, vocabulary]`."""
-        last = self._states(inputs, mask, self._budget(budget))[0][-1]
-        return self.head(self.norm(pooled(last, mask) if self.config.classes else last))
+        (*_, last), real = self._states(inputs, mask, self._budget(budget))
+        return self.head(self.norm(pooled(last, real) if self.config.classes else last))
 
     def loss(
         self,
@@ -103,27 +93,27 @@ class ElasticSSM(nn.Module):
     ) -> tuple[torch.Tensor, State]:
         """Read further steps, with no padding. Gives the logits after the last of them, and the state to go on from.
 
-        Without a state, the steps are read in one parallel pass. One step may come without its axis, as `[rows]`.
+        A stream may go on past the model's length, and its `budget` may change at any step. One step may come without
+        its axis, as `[rows]`.
         """
         if np.ndim(inputs) == (2 if self.config.features else 1):
             inputs = inputs[:, None]
+        self._check(inputs, None)
+        if self.config.positions:
+            self._require_room(inputs.shape[1] + (state.steps if state else 0), "Build it without positions")
         if state is None:
-            budget = self._budget(budget)
-            (*_, last), windows = self._states(inputs, None, budget)
-            recent = inputs[:, -self.config.ngrams :].clone()
-            state = State(budget, inputs.shape[1], windows, recent, last.sum(1, dtype=_wide(last)))
-        elif budget not in (None, state.budget):
-            raise StillroomError(f"This state was made at budget {state.budget}. Keep that one, or start again.")
-        elif len(inputs) != len(state.total):
+            state = streaming.begin(self, inputs, self._budget(budget))
+            inputs = inputs[:, state.steps :]
+        elif len(inputs) != len(state.recent):
             raise StillroomError(
-                f"This state is of {len(state.total)} rows, and got {len(inputs)}. Give a step of each."
+                f"This state is of {len(state.recent)} rows, and got {len(inputs)}. Give a step of each."
             )
-        else:
-            self._check(inputs, None, state.steps)
-            for one in inputs.split(1, dim=1):
-                last, state = self._advance(one, state)
-        features = (state.total / state.steps).to(last.dtype) if self.config.classes else last[:, -1]
+        features, state = streaming.read(self, inputs, state if budget is None else state.at(self._budget(budget)))
         return self.head(self.norm(features)), state
+
+    @property
+    def layers(self) -> list[Block]:
+        return cast(list[Block], list(self.blocks))
 
     def truncated(self, budget: int) -> "ElasticSSM":
         """A copy that holds only the weights of the first `budget` channels."""
@@ -160,26 +150,23 @@ class ElasticSSM(nn.Module):
 
     def _states(
         self, inputs: torch.Tensor, mask: torch.Tensor | None, budget: int
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        """The embeddings and each block's outputs, and each block's window."""
+    ) -> tuple[list[torch.Tensor], torch.Tensor | None]:
+        """Give the embeddings and each block's outputs, and the mask of their patches."""
         mask = None if mask is None else mask.bool()
-        self._check(inputs, mask, 0)
-        states, windows = [self.embedding(inputs, mask)], []
-        if mask is not None and mask[:, 0].all():
-            mask = None  # The blocks are causal, so padding after a row does nothing to it.
-        for block in self.blocks:
-            output, window = block(states[-1], mask, self.filters, budget)
-            states.append(output)
-            windows.append(window)
-        return states, windows
+        self._check(inputs, mask)
+        self._require_room(inputs.shape[1], "Read it with step")
+        stride = self.config.stride
+        if mask is not None and stride > 1:  # A row's first patch begins at its first step.
+            order = torch.arange(len(mask), device=mask.device)[:, None], (~mask).byte().argsort(dim=1, stable=True)
+            inputs, mask = inputs[order], mask[order]
 
-    def _advance(self, one: torch.Tensor, state: State) -> tuple[torch.Tensor, State]:
-        recent = torch.cat([state.recent, one], dim=1)[:, -self.config.ngrams :]
-        output, windows = self.embedding(recent, None, state.steps + 1 - recent.shape[1])[:, -1:], []
-        for block, window in zip(self.blocks, state.windows, strict=True):
-            output, window = block(output, None, self.filters, state.budget, window, state.steps)
-            windows.append(window)
-        return output, State(state.budget, state.steps + 1, windows, recent, state.total + output[:, 0])
+        states = [self.embedding(inputs, mask)]
+        real = None if mask is None else mask[:, ::stride]
+        # The blocks are causal, so padding after a row does nothing to it.
+        before = None if real is None or real[:, 0].all() else real
+        for block in self.blocks:
+            states.append(block(states[-1], before, self.filters, budget))
+        return states, real
 
     def _budget(self, budget: int | None) -> int:
         channels = self.config.channels
@@ -187,7 +174,14 @@ class ElasticSSM(nn.Module):
             raise StillroomError(f"This model has no budget {budget!r}. Give a whole number from 1 to {channels}.")
         return channels if budget is None else int(budget)
 
-    def _check(self, inputs: torch.Tensor, mask: torch.Tensor | None, before: int) -> None:
+    def _require_room(self, steps: int, remedy: str) -> None:
+        if steps > self.config.length:
+            raise StillroomError(
+                f"The model reads at most {self.config.length:,} steps, and got {steps:,}. {remedy}, cut the rows, or"
+                " give it a greater length."
+            )
+
+    def _check(self, inputs: torch.Tensor, mask: torch.Tensor | None) -> None:
         if not isinstance(inputs, torch.Tensor):
             raise StillroomError(f"The model got a {type(inputs).__name__}. Give it a tensor, from torch.as_tensor.")
         config, shape = self.config, list(inputs.shape)
@@ -197,11 +191,6 @@ class ElasticSSM(nn.Module):
             raise StillroomError(f"The model got {inputs.dtype} of shape {shape}. Give it {wanted}.")
         if mask is not None and list(mask.shape) != shape[:2]:
             raise StillroomError(f"The mask has the shape {list(mask.shape)}. Give it that of the steps, {shape[:2]}.")
-        if before + shape[1] > config.length:
-            raise StillroomError(
-                f"The model reads at most {config.length:,} steps, and got {before + shape[1]:,}. Cut the rows, or"
-                " build it with a greater length."
-            )
         if config.vocabulary:
             unknown = (inputs.long() < 0) | (inputs.long() >= config.vocabulary)
             if (unknown if mask is None else unknown & mask).any():

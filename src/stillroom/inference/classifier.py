@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from tokenizers import Tokenizer
 
 from stillroom.core.progress import counted, notice
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.frames import as_polars, is_frame, text_table
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import read_table
-from stillroom.core.tokens import token_limit, tokenize
+from stillroom.core.tokens import open_tokenizer, token_limit, tokenize
 from stillroom.data.record import RoleRecord
 from stillroom.data.several_labels import SeveralLabels, task_of
 from stillroom.inference.folder import MANIFEST, TOKENIZER, Manifest, damaged, locate
@@ -50,7 +49,7 @@ class Engine:
         self.task = task_of(self.manifest.labels, self.manifest.decision)
         self.policy_name = self.manifest.policy_name(budget)
         self.policy = self.manifest.policies[self.policy_name]
-        self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        self.tokenizer = open_tokenizer(folder / TOKENIZER)
 
         stages = self.manifest.stages_of(self.policy)
         self._budgets = np.array([stage.budget for stage in stages], dtype=float)

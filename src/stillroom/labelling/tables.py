@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from tokenizers import Tokenizer
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.labels import label_key
@@ -16,7 +15,7 @@ from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.label_lists import find_labels
 from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import TableOptions
-from stillroom.core.tokens import tokenize
+from stillroom.core.tokens import open_tokenizer, tokenize
 from stillroom.data.record import RECORD, RoleRecord
 from stillroom.data.sheet import TO_IMPROVE, TO_LABEL, blanks_in, holds_picked_labels
 from stillroom.data.task import NO_LABEL
@@ -227,7 +226,7 @@ def _scored(run: Run, all_texts: list[str], truth: np.ndarray, rows: np.ndarray)
     texts = [all_texts[row] for row in rows]
     folder = run.path / MODEL
     manifest = run.manifest
-    tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+    tokenizer = open_tokenizer(folder / TOKENIZER)
     stages = Stages(folder, manifest.stages, manifest.pad_id, manifest.int8)
 
     parts = []

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from stillroom.core.links import SOFTMAX
+from stillroom.core.progress import progress
 from stillroom.data.targets import Targets
 from stillroom.trust.calibration import fit_temperature
 
@@ -17,6 +18,9 @@ STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0)
 FOLDS = 5
 CENTRE_WEIGHT = 0.1  # A faint row at the centre, for each label, keeps the bias of a label with no rows finite.
 MOST_ITERATIONS = 200
+# Very many n-grams with many labels get fewer iterations, so that a fit takes about half a minute of one core.
+FEWEST_ITERATIONS = 20
+MOST_SPARSE_PRODUCTS = 1e10
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,12 @@ def fit_regression(
     """
     count, classes = targets.mean.shape
     width = embeddings.shape[1]
+    iterations = MOST_ITERATIONS
     if sparse.issparse(embeddings):
         centre = np.zeros(width)
         scale = 1.0
         features = embeddings.astype(np.float32)
+        iterations = int(np.clip(MOST_SPARSE_PRODUCTS / (features.size * classes + 1), FEWEST_ITERATIONS, iterations))
     else:
         centre = embeddings.mean(0)
         scale = float(np.linalg.norm(embeddings - centre, axis=1).mean()) or 1.0
@@ -73,7 +79,7 @@ def fit_regression(
         return value / total, np.r_[by_weight.ravel(), by_bias] / total
 
     first = np.r_[start.weight.T.ravel(), start.bias] if start else np.zeros((width + 1) * classes)
-    options = {"maxiter": MOST_ITERATIONS, "gtol": min(1e-4, 0.3 / count)}
+    options = {"maxiter": iterations, "gtol": min(1e-4, 0.3 / count)}
     found = minimize(loss, first, jac=True, method="L-BFGS-B", options=options).x.astype(np.float32)
     return Regression(centre, scale, found[:-classes].reshape(width, classes).T.copy(), found[-classes:])
 
@@ -89,8 +95,10 @@ def tuned_regression(
         return float(-(held_out_targets.weight * targets.link.log_likelihood(logits, held_out_targets.mean)).mean())
 
     fitted: list[Regression] = []
-    for strength in STRENGTHS:
-        fitted.append(fit_regression(embeddings, targets, strength, fitted[-1] if fitted else None))
+    with progress("Fitting the control" if sparse.issparse(embeddings) else None, len(STRENGTHS)) as advance:
+        for strength in STRENGTHS:
+            fitted.append(fit_regression(embeddings, targets, strength, fitted[-1] if fitted else None))
+            advance(1)
     return min(fitted, key=loss)
 
 
@@ -98,7 +106,9 @@ def cross_validated_predictions(embeddings: np.ndarray, targets: Targets) -> np.
     """Give each row's logits from a regression that did not see it."""
     folds = np.arange(embeddings.shape[0]) % FOLDS
     logits = np.zeros(targets.mean.shape)
-    for fold in np.unique(folds):
-        regression = fit_regression(embeddings[folds != fold], targets[folds != fold])
-        logits[folds == fold] = regression.logits(embeddings[folds == fold])
+    with progress("Checking the labels" if sparse.issparse(embeddings) else None, FOLDS) as advance:
+        for fold in np.unique(folds):
+            regression = fit_regression(embeddings[folds != fold], targets[folds != fold])
+            logits[folds == fold] = regression.logits(embeddings[folds == fold])
+            advance(1)
     return logits

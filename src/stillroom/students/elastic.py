@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from stillroom.core.series import UNIT
 from stillroom.data.targets import Targets
 from stillroom.elastic.config import ElasticConfig, Objective
 from stillroom.elastic.model import ElasticSSM, pooled
@@ -22,9 +23,12 @@ class ElasticStudent(Student):
         self.seed = seed
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, budget: int | None = None) -> Outputs:
-        states = self.backbone._states(input_ids, attention_mask, self.backbone._budget(budget))[0]
+        inputs, mask = input_ids, attention_mask
+        if channels := self.backbone.config.features:  # The ids are a series in fixed point.
+            inputs, mask = input_ids.unflatten(1, (-1, channels)) / UNIT, attention_mask[:, ::channels]
+        states, real = self.backbone._states(inputs, mask, self.backbone._budget(budget))
         with torch.autocast(input_ids.device.type, enabled=False):
-            general, specific, last = (pooled(states[index].float(), attention_mask) for index in (0, -2, -1))
+            general, specific, last = (pooled(states[index].float(), real) for index in (0, -2, -1))
             logits, log_precision = self.read(last)
             return Outputs(logits, general, specific, last, log_precision)
 

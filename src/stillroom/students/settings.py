@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stillroom.core.errors import StillroomError
 from stillroom.core.settings import Checked, above, within
 from stillroom.elastic.config import BUDGETS, Gate, Objective, Preset
 
@@ -37,11 +38,21 @@ class ElasticSettings(Checked):
     channels: int = within(-1, BUDGETS[-1] + 1, default=BUDGETS[-1])
     """Its largest budget. 0 leaves the spectral term out, to show what that adds."""
     ngrams: int | None = within(0, 17, default=None)
-    """Each step also embeds the n-grams, up to this long, that end in it. If unset, 4 for bytes and 2 for tokens."""
+    """Each step also embeds the n-grams, up to this long, that end in it. If unset, 2 for tokens, 4 for bytes,
+    and 8 for bytes with a stride."""
+    stride: int | None = above(0, default=None)
+    """The layers take this many steps as one. If unset, 1, or up to 16 on long texts that are read as bytes."""
+    series: bool = False
+    """The cells hold real-valued series: a list of numbers in each --text-column, or one column of lists of steps."""
     gate: Gate = "sigmoid"
     """How the channels are weighed. softmax is the gate of arXiv 2601.22488, and sigmoid that of its later code."""
     objective: Objective = "distilled"
     """How the smaller budgets are trained. Under fixed they are not, and only the largest is on offer."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.series and (self.tokenizer or self.ngrams):
+            raise StillroomError("A series has no tokens. Drop --elastic.tokenizer and --elastic.ngrams.")
 
 
 @dataclass(frozen=True, kw_only=True)

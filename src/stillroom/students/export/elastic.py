@@ -13,9 +13,10 @@ import onnx
 import torch
 from onnx import TensorProto, helper
 
-from stillroom.elastic.embedding import BUCKETS, GAIN, MULTIPLIER, Embedding
+from stillroom.core.series import UNIT
+from stillroom.elastic.embedding import GAIN, MULTIPLIER, Embedding
 from stillroom.elastic.filters import CHUNK, Filters
-from stillroom.elastic.layer import Block, SpectralLayer
+from stillroom.elastic.layer import SpectralLayer
 from stillroom.elastic.model import ElasticSSM
 from stillroom.inference.policy import GRAPH
 from stillroom.students.elastic import ElasticStudent
@@ -37,7 +38,8 @@ class _Head(torch.nn.Module):
 def export_budgets(student: ElasticStudent, budgets: Sequence[int], folder: Path) -> Iterator[onnx.ModelProto]:
     """The graphs have a student's outputs, and must be saved in `folder`."""
     model = student.backbone
-    (folder / TABLE).write_bytes(model.embedding.table.detach().numpy().astype("<f4").tobytes())
+    if model.config.vocabulary:
+        (folder / TABLE).write_bytes(model.embedding.table.detach().numpy().astype("<f4").tobytes())
     outputs = ["logits", "log_precision"][: 1 + student.head.is_dirichlet]
     head = traced(_Head(student), {"pooled": torch.ones(3, model.config.width)}, outputs, {0: "rows"})
 
@@ -54,23 +56,37 @@ def _trunk(model: ElasticSSM, budget: int) -> onnx.GraphProto:
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["rows", "tokens"]) for name in names]
     g = Builder(helper.make_graph([], "elastic", inputs, []), "elastic")
 
-    spare = g.Mod(g.Neg(g.Shape("input_ids", start=1)), [CHUNK])
+    config = model.config
+    patch = config.stride * (config.features or 1)
+    spare = g.Mod(g.Neg(g.Shape("input_ids", start=1)), [CHUNK * patch])
     ids, mask = (g.Pad(name, g.Concat([0, 0, 0], spare, axis=0)) for name in names)
-    states = [_embedding(g, model.embedding, ids)]
-    for block in model.blocks:
-        assert isinstance(block, Block)
+    real = g.Cast(mask, to=TensorProto.FLOAT)
+    states = [_embedding(g, model.embedding, ids, real)]
+    for block in model.layers:
         states.append(g.Add(states[-1], _layer(g, block.layer, _norm(g, block.layer_norm, states[-1]), model, budget)))
         wide = g.Gelu(_linear(g, block.widen, _norm(g, block.feed_norm, states[-1])))
         states[-1] = g.Add(states[-1], _linear(g, block.narrow, wide))
 
-    weights = g.Cast(g.Unsqueeze(mask, [1]), to=TensorProto.FLOAT)
+    weights = g.Unsqueeze(g.Gather(g.Reshape(real, [0, -1, patch]), 0, axis=2), [1])
     weights = g.Div(weights, g.ReduceSum(weights, [2]))
     for name, index in (("general", 0), ("specific", -2), ("pooled", -1)):
         g.output(name, g.Squeeze(g.MatMul(weights, states[index]), [1]), model.config.width)
     return g.graph
 
 
-def _embedding(g: Builder, embedding: Embedding, ids: str) -> str:
+def _embedding(g: Builder, embedding: Embedding, ids: str, real: str) -> str:
+    if embedding.project:
+        values = g.Mul(g.Cast(ids, to=TensorProto.FLOAT), g.Div(real, float(UNIT)))
+        states = _linear(g, embedding.project, g.Reshape(values, [0, -1, embedding.project.in_features]))
+    else:
+        states = _looked_up(g, embedding, ids, real)
+    if embedding.positions is None:
+        return states
+    scales = np.pad(1 + GAIN * embedding.positions.detach().numpy(), ((0, CHUNK), (0, 0)))
+    return g.Mul(states, g.Slice(scales, [0], g.Shape(states, start=1, end=2), [0]))
+
+
+def _looked_up(g: Builder, embedding: Embedding, ids: str, real: str) -> str:
     table = g.graph.initializer.add(name="table", data_type=TensorProto.FLOAT, dims=embedding.table.shape)
     table.data_location = TensorProto.EXTERNAL
     table.external_data.add(key="location", value=TABLE)
@@ -79,12 +95,12 @@ def _embedding(g: Builder, embedding: Embedding, ids: str) -> str:
     parts = [g.Gather("table", ids)]
     for back in range(1, embedding.ngrams):
         earlier = g.Slice(g.Pad(first, [0, back, 0, 0]), [0], [-back], [1])
-        hashed = g.Mod(g.Add(g.Mul(hashed, MULTIPLIER), earlier), BUCKETS)
+        hashed = g.Mod(g.Add(g.Mul(hashed, MULTIPLIER), earlier), embedding.buckets)
         parts.append(g.Gather("table", g.Add(hashed, embedding.vocabulary)))
-    if embedding.positions is None:
+    if embedding.stride == 1:
         return g.Sum(*parts)
-    scales = np.pad(1 + GAIN * embedding.positions.detach().numpy(), ((0, CHUNK), (0, 0)))
-    return g.Mul(g.Sum(*parts), g.Slice(scales, [0], g.Shape(ids, start=1), [0]))
+    patches = g.Reshape(g.Mul(g.Sum(*parts), g.column(real)), [0, -1, embedding.stride, embedding.table.shape[1]])
+    return g.ReduceSum(patches, [2], keepdims=0)
 
 
 def _layer(g: Builder, layer: SpectralLayer, inputs: str, model: ElasticSSM, budget: int) -> str:

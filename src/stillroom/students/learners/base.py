@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from tokenizers import Tokenizer
 
 from stillroom.core.hashing import fingerprint
 from stillroom.core.progress import counted, notice, warn
-from stillroom.core.tokens import token_limit, tokenize
+from stillroom.core.tokens import AnyTokenizer, token_limit, tokenize
 from stillroom.data.supervision import Supervision
 from stillroom.data.targets import Examples
 from stillroom.data.task import Task
@@ -64,12 +63,13 @@ class Exported:
 
 
 class Learner(ABC):
-    tokenizer: Tokenizer
+    tokenizer: AnyTokenizer
     step_cost: float
     """The cost of training on a row, in forward passes."""
     stage_costs: dict[Stage, float]
     """The stages that it exports, from the cheapest to the whole model, each with its relative cost."""
     gets_cheap_stages = False
+    trial_texts: Sequence[str] = TRIAL_TEXTS
 
     def __init__(self, name: str, task: Task, recipe: Recipe, hardware: Hardware) -> None:
         self.name = name
@@ -124,8 +124,11 @@ class Learner(ABC):
         """
         with trying(f"{self.name} cannot be run as a student", "Choose another --student."):
             student = self.student
-            run_student(student, self.hardware, self.tokens(TRIAL_TEXTS), title=None)
+            run_student(student, self.hardware, self.tokens(self.trial_texts), title=None)
         return sum(weight.nbytes for weight in student.parameters())
+
+    def require_readable(self, texts: Sequence[str]) -> None:  # noqa: B027  Most students read any text.
+        """Refuse a table with a cell that the student cannot read."""
 
     def cut_warnings(self, texts: Sequence[str]) -> list[str]:
         """Give a sentence if it reads only the beginning of many of `texts`, and a flag would change that."""
