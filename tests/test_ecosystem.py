@@ -79,9 +79,13 @@ def test_a_hub_id_goes_through_huggingface_hub_and_fetches_only_what_is_needed(t
 @pytest.mark.parametrize(
     ("absent", "arguments", "remedy"),
     [
-        ("uvicorn", "serve {model}", "pip install 'stillroom[serve]'"),
-        ("ray", "predict {model} {table} --ray", "pip install 'stillroom[ray]'"),
-        ("torch", "distill {table} --out {table}.run", "pip install stillroom"),
+        ("matplotlib", "evaluate {model} {table} --report {table}.html", "Run: pip install matplotlib"),
+        ("ray", "predict {model} {table} --ray", "Run: pip install 'ray[data]'"),
+        (
+            "torch",
+            "distill {table} --out {table}.run",
+            "Install the whole of stillroom. In a clone of its repository, run: pip install .",
+        ),
     ],
 )
 def test_a_missing_package_prints_its_install_command(toy_run, tmp_path, absent, arguments, remedy):
@@ -95,7 +99,8 @@ from stillroom.cli import main; main()"""
     line = [sys.executable, "-c", script, *arguments.format(model=toy_run, table=table).split()]
     done = subprocess.run(line, capture_output=True, text=True)
 
-    assert (done.returncode, done.stderr) == (2, f"Error: This needs {absent}, which is not installed. Run: {remedy}\n")
+    assert done.returncode == 2
+    assert done.stderr.endswith(f"Error: This needs {absent}, which is not installed. {remedy}\n")
 
 
 def test_the_docs_run_the_graph_with_no_stillroom(toy_run, tmp_path):

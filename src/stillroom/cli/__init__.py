@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -24,11 +23,12 @@ from stillroom.cli.shared import read_config
 from stillroom.cli.train_diffusion import train_diffusion
 from stillroom.core.errors import StillroomError
 from stillroom.core.extras import installed
+from stillroom.core.version import VERSION
 
 app = App(
     name="stillroom",
     help="Distil a slow LLM ensemble into a one-pass text classifier that knows when to abstain.",
-    version=lambda: version("stillroom"),
+    version=VERSION,
     default_parameter=Parameter(
         negative=(), show_default=lambda value: str(value) if value not in (None, ()) and value is not False else None
     ),

@@ -35,12 +35,17 @@ def predict(
     refuse_replacing(table, settings.out)
     counts = Counter(dict.fromkeys(("rows", "answered", "unsure", "unfamiliar", "empty"), 0))
 
-    with interruptible("No file was left half written."), ExitStack() as files:
+    kept = None
+    with (
+        interruptible("No file was left half written. With --out, the same command goes on from here."),
+        ExitStack() as files,
+    ):
         from stillroom.core.tables.reading import is_folder
         from stillroom.core.tables.writing import table_writer
         from stillroom.inference.classifier import Engine
         from stillroom.inference.folder import locate
         from stillroom.inference.partitions import predict_folder
+        from stillroom.inference.resuming import KeptScores
         from stillroom.inference.streaming import predict_table
 
         engine = Engine(locate(model), settings.budget)
@@ -51,7 +56,12 @@ def predict(
                 None,
             )
         else:
-            chunks = predict_table(engine, table, settings, fallback)
+            kept = (
+                KeptScores(settings.out.expanduser(), engine)
+                if settings.out and to_file and settings.out.name
+                else None
+            )
+            chunks = predict_table(engine, table, settings, fallback, kept)
             write = files.enter_context(table_writer(settings.out, print_json=json))
         for chunk in chunks:
             if write:
@@ -61,6 +71,8 @@ def predict(
             if fallback:
                 outcomes = outcomes.set(chunk[f"{settings.prefix}answered_by"].eq_missing("fallback"), "fallback")
             counts.update(dict(outcomes.value_counts(name="rows").rows()))
+    if kept:
+        kept.remove()
 
     unanswered = (why for why in counts if why not in ("rows", "answered", "fallback") and counts[why])
     aside = ", ".join(f"{counts[why]:,} {why}" for why in unanswered)

@@ -19,7 +19,7 @@ Table = Annotated[
     str,
     Parameter(
         allow_leading_hyphen=True,
-        help="CSV, TSV, JSON Lines, XLSX, .txt, Parquet or a folder of it; - is standard input.",
+        help="CSV, TSV, JSON, JSON Lines, XLSX, .txt, Parquet or a folder of it; - is standard input.",
     ),
 ]
 Model = Annotated[str, Parameter(help="A model folder, a run folder or a Hugging Face Hub id.")]

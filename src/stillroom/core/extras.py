@@ -1,15 +1,14 @@
-"""Packages that an install may lack: those of an extra, and those that the small install for predicting leaves out."""
+"""Packages that an install may lack: Ray's, and those that the small install leaves out."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stillroom.core.errors import StillroomError
 
-EXTRAS = {
-    "endpoint": ("openai",),
-    "serve": ("fastapi", "httptools", "prometheus_client", "starlette", "uvicorn"),
-    "ray": ("pandas", "pyarrow", "ray"),
-}
+# What to install where one package is enough.
+ADDITIONS = {"matplotlib": "matplotlib", "openai": "openai"} | dict.fromkeys(
+    ("pandas", "pyarrow", "ray"), "'ray[data]'"
+)
 
 
 @contextmanager
@@ -21,5 +20,8 @@ def installed() -> Iterator[None]:
         package = (error.name or "stillroom").partition(".")[0]
         if package == "stillroom":
             raise
-        wanted = next((f"'stillroom[{extra}]'" for extra, names in EXTRAS.items() if package in names), "stillroom")
-        raise StillroomError(f"This needs {package}, which is not installed. Run: pip install {wanted}") from error
+        if package in ADDITIONS:
+            remedy = f"Run: pip install {ADDITIONS[package]}"
+        else:
+            remedy = "Install the whole of stillroom. In a clone of its repository, run: pip install ."
+        raise StillroomError(f"This needs {package}, which is not installed. {remedy}") from error

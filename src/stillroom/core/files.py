@@ -1,12 +1,16 @@
 """Files and folders that appear whole or not at all."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from stillroom.core.errors import writing
+
+SCRATCH = ".parts-"
 
 
 @contextmanager
@@ -20,6 +24,22 @@ def atomic_file(target: Path) -> Iterator[Path]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def remove_drafts(target: Path) -> None:
+    """Delete what killed processes left beside `target`: their drafts of it, and the folders named after those."""
+    draft = re.compile(rf"\.\d+\.{re.escape(target.name)}({re.escape(SCRATCH)}\w+)?")
+    with suppress(OSError):  # The writing that follows reports a folder that cannot be used.
+        for path in target.parent.glob(".*"):
+            if draft.fullmatch(path.name) and path.is_dir():
+                shutil.rmtree(path)
+            elif draft.fullmatch(path.name):
+                path.unlink()
+
+
+def scratch_folder(draft: Path) -> TemporaryDirectory[str]:
+    """Give a folder beside a draft, for the parts that it is made of."""
+    return TemporaryDirectory(prefix=draft.name + SCRATCH, dir=draft.parent)
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import beta, rankdata
+
+from stillroom.core.distributions import beta_quantile, mean_ranks
 
 ECE_BINS = 15
 RESAMPLES = 200
@@ -119,8 +120,8 @@ def intervals(scored: Scored) -> dict[str, Interval]:
 
 def share_interval(count: float, total: int) -> Interval:
     """The Clopper-Pearson 95% interval. For a sum of fractions it errs on the wide side, since those vary less."""
-    low = beta.ppf(0.025, count, total - count + 1) if count else 0.0
-    high = beta.ppf(0.975, count + 1, total - count) if count < total else 1.0
+    low = beta_quantile(0.025, count, total - count + 1) if count else 0.0
+    high = beta_quantile(0.975, count + 1, total - count) if count < total else 1.0
     return float(low), float(high)
 
 
@@ -148,9 +149,9 @@ def risk_curve(scored: Scored) -> np.ndarray:
 
 def auroc(negatives: np.ndarray, positives: np.ndarray) -> tuple[float, Interval]:
     """The chance that a positive scores above a negative, with DeLong's 95% interval."""
-    ranks = rankdata(np.r_[negatives, positives])
-    above = (ranks[len(negatives) :] - rankdata(positives)) / len(negatives)
-    below = (ranks[: len(negatives)] - rankdata(negatives)) / len(positives)
+    ranks = mean_ranks(np.r_[negatives, positives])
+    above = (ranks[len(negatives) :] - mean_ranks(positives)) / len(negatives)
+    below = (ranks[: len(negatives)] - mean_ranks(negatives)) / len(positives)
     area, margin = float(above.mean()), float(1.96 * np.sqrt(above.var() / len(above) + below.var() / len(below)))
     margin = margin or _unseen(min(len(above), len(below)))
     return area, (max(0.0, area - margin), min(1.0, area + margin))

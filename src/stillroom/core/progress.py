@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 LOG_EVERY_SECONDS = 20
+# The time that is left is estimated only once this share of the work has been timed, or so many seconds.
+LEAST_SHARE = 0.02
+LONGEST_WAIT_SECONDS = 300
 
 
 class _StandardError(logging.Handler):
@@ -61,29 +64,51 @@ def progress(title: str | None, total: float | None) -> Iterator[Callable[[float
         yield lambda amount: None
         return
 
+    pace = _Pace(total)
     if sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO):
         from rich.console import Console
         from rich.progress import Progress
 
-        console = Console(stderr=True)
-        with Progress(console=console, transient=True, redirect_stdout=False, speed_estimate_period=300) as bar:
-            task = bar.add_task(title, total=total)
-            yield lambda amount: bar.advance(task, amount)
+        columns = *Progress.get_default_columns()[:-1], "{task.fields[left]}"
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=total, left="")
+            yield lambda amount: bar.update(task, advance=amount, left=pace.after(amount))
         return
 
-    start = shown = time.monotonic()
-    done = 0.0
+    shown = time.monotonic()
 
     def advance(amount: float) -> None:
-        nonlocal done, shown
-        done += amount
-        now = time.monotonic()
-        if now - shown < LOG_EVERY_SECONDS or not done:
+        nonlocal shown
+        left = pace.after(amount)
+        if time.monotonic() - shown < LOG_EVERY_SECONDS or not pace.done:
             return
-        shown = now
-        if total:
-            notice(f"{title}: {done / total:.0%}, about {duration((now - start) * (total / done - 1))} left")
-        else:
-            notice(f"{title}: {done:,.0f} rows")
+        shown = time.monotonic()
+        done = f"{pace.done / total:.0%}" if total else f"{pace.done:,.0f} rows"
+        notice(f"{title}: {done}, {left}" if left else f"{title}: {done}")
 
     yield advance
+
+
+class _Pace:
+    """The first stretch of a step holds its loading and its warming up, so the pace is measured after that."""
+
+    def __init__(self, total: float | None) -> None:
+        self.total = total
+        self.done = 0.0
+        self._warm_at = time.monotonic() + LOG_EVERY_SECONDS / 2
+        self._first: tuple[float, float] | None = None
+
+    def after(self, amount: float) -> str:
+        """Record work done. Give the time that is left in words, or nothing while there is no basis for it."""
+        self.done += amount
+        now = time.monotonic()
+        if self._first is None and now >= self._warm_at:
+            self._first = now, self.done
+        if self._first is None or not self.total:
+            return ""
+        seconds = now - self._first[0]
+        work = self.done - self._first[1]
+        long_enough = work >= LEAST_SHARE * self.total or seconds >= LONGEST_WAIT_SECONDS
+        if seconds < LOG_EVERY_SECONDS or not work or not long_enough:
+            return ""
+        return f"about {duration(seconds * max(0, self.total - self.done) / work)} left"

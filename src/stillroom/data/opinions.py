@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import entr, log_softmax
 
+from stillroom.core.distributions import entropy_terms
 from stillroom.core.hashing import text_hashes
 
 LEAST_SPREAD = 1e-6  # Below this, one member has all the weight but for rounding.
@@ -59,13 +59,15 @@ class Opinions:
 
     def epistemic(self) -> np.ndarray:
         """The mutual information between label and member, in nats; NaN where one member answered."""
-        total = entr(self.mean()).sum(1)
-        return np.minimum(self._unbiased(total - (self.shares * entr(np.exp(self.log_probs)).sum(2)).sum(1)), total)
+        total = entropy_terms(self.mean()).sum(1)
+        return np.minimum(
+            self._unbiased(total - (self.shares * entropy_terms(np.exp(self.log_probs)).sum(2)).sum(1)), total
+        )
 
     def divergence(self) -> np.ndarray:
         """The members' mean `KL(mean ‖ member)`; NaN where one member answered."""
         mean = self.mean()
-        return self._unbiased(-(entr(mean) + mean * np.where(mean > 0, self.mean_log(), 0)).sum(1))
+        return self._unbiased(-(entropy_terms(mean) + mean * np.where(mean > 0, self.mean_log(), 0)).sum(1))
 
     def _unbiased(self, disagreement: np.ndarray) -> np.ndarray:
         """A few members understate the disagreement of the population they stand for, as a sample does a variance.
@@ -77,7 +79,8 @@ class Opinions:
 
     def adjusted(self, member_weights: np.ndarray, offsets: np.ndarray) -> "Opinions":
         """Reweigh the members, and add `offsets` (`[classes]` or `[members, classes]`) to their log-probabilities."""
-        return Opinions(log_softmax(self.log_probs + offsets, axis=2), self.weights * member_weights)
+        shifted = self.log_probs + offsets
+        return Opinions(shifted - np.logaddexp.reduce(shifted, axis=2, keepdims=True), self.weights * member_weights)
 
 
 def choose_members(texts: Sequence[str], members: int, per_row: int) -> np.ndarray:

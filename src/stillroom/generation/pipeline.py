@@ -157,7 +157,7 @@ def _draw_all(job: Job, asked: list[Asked]) -> list[Sample]:
 
 
 def _ask_server(job: Job, asked: list[Asked]) -> list[Sample]:
-    from stillroom.generation.endpoint import EndpointExtractor  # It needs an extra.
+    from stillroom.generation.endpoint import EndpointExtractor  # The openai package is slow to import.
 
     extractor = EndpointExtractor(job.model, job.rule, job.settings)
     extractor.briefing = replace(extractor.briefing, examples=job.examples)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import binom
 
+from stillroom.core.distributions import binomial_at_least
 from stillroom.core.metrics import Scored, figures, intervals, share_interval
 from stillroom.data.languages import main_languages
 
@@ -101,7 +101,7 @@ def weak_spots(tallies: dict[str, Figures], max_error: float) -> list[str]:
 
     def weak(errors: int, rows: int) -> bool:
         mostly_wrong = errors == rows > 0 or (errors >= FEWEST_ERRORS and errors >= MOSTLY * rows)
-        beyond_luck = binom.sf(errors - 1, rows, max_error) < SIGNIFICANCE / len(tallies)
+        beyond_luck = binomial_at_least(errors, rows, max_error) < SIGNIFICANCE / len(tallies)
         return mostly_wrong or (beyond_luck and errors > WEAK_MULTIPLE * max_error * rows)
 
     found = []

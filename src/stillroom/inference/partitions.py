@@ -17,7 +17,7 @@ from stillroom.inference.folder import MANIFEST
 from stillroom.inference.settings import PredictSettings
 from stillroom.inference.streaming import OpenTable, predict_table
 
-if TYPE_CHECKING:  # It needs an extra.
+if TYPE_CHECKING:  # The openai package is slow to import.
     from stillroom.inference.fallback import Fallback
 
 MARK = "_stillroom-"  # An empty file, named for what the results depend on. Readers of Parquet pass over it.

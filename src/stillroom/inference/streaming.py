@@ -16,10 +16,11 @@ from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.reading import Source, read_chunks, source_name
 from stillroom.inference.classifier import CHUNK_ROWS, Engine, Scores
 from stillroom.inference.folder import model_files, unpacked
+from stillroom.inference.resuming import KeptScores, Scorer
 from stillroom.inference.settings import PredictSettings
 from stillroom.trust.drift import DriftWatch
 
-if TYPE_CHECKING:  # It needs an extra.
+if TYPE_CHECKING:  # The openai package is slow to import.
     from stillroom.inference.fallback import Fallback
 
 
@@ -41,7 +42,7 @@ class OpenTable:
         return cls(name, first, chunks, choose_text_columns(first, options, name, remembered))
 
     def scored(
-        self, engine: Engine, watch_drift: bool = True, ray: bool = False
+        self, engine: Engine, watch_drift: bool = True, ray: bool = False, kept: KeptScores | None = None
     ) -> Iterator[tuple[pl.DataFrame, Scores]]:
         watch = DriftWatch(engine.manifest.novelty_rows)
         cut = 0
@@ -52,10 +53,10 @@ class OpenTable:
                 sent.append(chunk)
                 yield joined_texts(chunk, self.text_columns)
 
+        score: Scorer = partial(map, engine.score)
         if ray:
-            scoring = Workers(partial(_scorer, model_files(engine.folder), engine.policy_name)).map(texts())
-        else:
-            scoring = map(engine.score, texts())
+            score = Workers(partial(_scorer, model_files(engine.folder), engine.policy_name)).map
+        scoring = kept.scored(texts(), score) if kept else score(texts())
         with progress("Predicting", None) as advance:
             for scores, more in scoring:
                 chunk = sent.popleft()
@@ -69,7 +70,11 @@ class OpenTable:
 
 
 def predict_table(
-    engine: Engine, table: Source, settings: PredictSettings, fallback: "Fallback | None" = None
+    engine: Engine,
+    table: Source,
+    settings: PredictSettings,
+    fallback: "Fallback | None" = None,
+    kept: KeptScores | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Every input row and column, in order, followed by the model's columns."""
 
@@ -89,7 +94,7 @@ def predict_table(
             columns = fallback.complete(joined_texts(chunk, opened.text_columns), columns)
         return chunk.hstack(prefixed(columns))
 
-    return (completed(chunk, scores) for chunk, scores in opened.scored(engine, ray=settings.ray))
+    return (completed(chunk, scores) for chunk, scores in opened.scored(engine, ray=settings.ray, kept=kept))
 
 
 def _scorer(files: dict[str, bytes], budget: str | None) -> Callable[[list[str]], tuple[Scores, int]]:

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from scipy.stats import binom
 
+from stillroom.core.distributions import binomial_at_least
 from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice
 from stillroom.core.run_folder import MODEL, REPORT
@@ -239,7 +239,7 @@ def _refuted(run: Run, sample: Sample) -> bool:
     certificate = run.policy.certificate
     evidence = sample.rows.evidence(run.loop.task, run.manifest.default_policy, certificate.goal)
     tallies = ((*evidence.tally(run.policy.rule, claim), claim.limit) for claim in certificate.claims)
-    return any(binom.sf(errors - 1, rows, limit) < REFUTED_BELOW for rows, errors, limit in tallies)
+    return any(binomial_at_least(errors, rows, limit) < REFUTED_BELOW for rows, errors, limit in tallies)
 
 
 def _worded(run: Run, summary: Summary, labels: _Labels, outcome: Outcome, passed: bool) -> Summary:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from stillroom.core.errors import StillroomError
 from stillroom.core.tables.json_lines import mended
+from stillroom.core.version import VERSION
 from stillroom.inference.classifier import Engine
 from stillroom.inference.settings import KEY_VARIABLE, ServeSettings
 from stillroom.inference.verdict import promise
@@ -38,7 +38,7 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
     batcher = Batcher(engine, metrics)
     takeover = None
     if settings.fallback:
-        from stillroom.serving.takeover import Takeover  # It needs an extra.
+        from stillroom.serving.takeover import Takeover  # The openai package is slow to import.
 
         takeover = Takeover(engine, settings, batcher, queue, metrics)
     columns = engine.manifest.text_columns
@@ -57,7 +57,7 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
     app = FastAPI(
         title="stillroom",
         description=verdict,
-        version=version("stillroom"),
+        version=VERSION,
         docs_url=None,  # FastAPI's own page loads its scripts from the internet.
         redoc_url=None,
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-if TYPE_CHECKING:  # It needs an extra.
+if TYPE_CHECKING:  # The openai package is slow to import.
     from stillroom.inference.fallback import Audit
 
 RECENT_ROWS = 1000

@@ -14,14 +14,14 @@ from stillroom.serving.sockets import listening, run_until_stopped
 
 
 def serve(folder: Path | None, settings: ServeSettings) -> None:
-    """Returns after SIGTERM or Ctrl-C, once every accepted request has its answer."""
+    """Return after SIGTERM or Ctrl-C."""
     family, address = permitted_address(settings)
     if folder:
         engine = Engine(folder, settings.budget)
         engine.score(["The first pass is slow."])
         app = application(engine, settings)
     elif settings.fallback and not (settings.budget or settings.audit):
-        from stillroom.serving.takeover import passing_application  # It needs an extra.
+        from stillroom.serving.takeover import passing_application  # The openai package is slow to import.
 
         app = passing_application(settings)
     else:

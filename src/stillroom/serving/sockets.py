@@ -12,6 +12,7 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.progress import notice
 
 BACKLOG = 2048
+STOP_SECONDS = 20  # Kubernetes kills a process 30 seconds after it has asked it to stop.
 
 
 def listening(family: socket.AddressFamily, address: Any, remedy: str) -> socket.socket:
@@ -30,8 +31,12 @@ def url_of(listener: socket.socket) -> str:
 
 
 def run_until_stopped(app: ASGIApp, listener: socket.socket, announcement: str) -> None:
-    """Return after SIGTERM or Ctrl-C, once every accepted request has its answer. `announcement` holds {url}."""
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", backlog=BACKLOG))
+    """Return after SIGTERM or Ctrl-C, once every accepted request has its answer or STOP_SECONDS have passed.
+
+    `announcement` holds {url}.
+    """
+    config = uvicorn.Config(app, log_level="warning", backlog=BACKLOG, timeout_graceful_shutdown=STOP_SECONDS)
+    server = uvicorn.Server(config)
 
     # uvicorn takes these over while it runs, and afterwards raises what it caught again, which would kill the process.
     stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

@@ -5,8 +5,8 @@ any losses from 0 to 1.
 """
 
 import numpy as np
-from scipy.special import rel_entr
-from scipy.stats import beta, binom
+
+from stillroom.core.distributions import beta_quantile, binomial_edge, entropy_terms
 
 HALVINGS = 40
 
@@ -16,13 +16,12 @@ def allowed_errors(answered: np.ndarray | int, max_error: float, risk: float) ->
 
     If the true error is above `max_error`, so few errors occur with a probability of at most `risk`.
     """
-    edge = binom.ppf(risk, answered, max_error)
-    return np.where(binom.cdf(edge, answered, max_error) <= risk, edge, edge - 1)
+    return binomial_edge(risk, answered, max_error)
 
 
 def highest_error(errors: int, answered: int, risk: float) -> float:
     """Give the lowest limit with which these counts would pass the test (Clopper and Pearson's upper bound)."""
-    return float(beta.isf(risk, errors + 1, answered - errors)) if errors < answered else 1.0
+    return beta_quantile(1 - risk, errors + 1, answered - errors) if errors < answered else 1.0
 
 
 def allowed_loss(answered: np.ndarray | int, limit: float, risk: float, fractional: bool) -> np.ndarray:
@@ -31,7 +30,8 @@ def allowed_loss(answered: np.ndarray | int, limit: float, risk: float, fraction
         return allowed_errors(answered, limit, risk)
 
     def passes_hoeffding(mean: np.ndarray) -> np.ndarray:
-        return answered * (rel_entr(mean, limit) + rel_entr(1 - mean, 1 - limit)) >= -np.log(risk)
+        surprise = -mean * np.log(limit) - (1 - mean) * np.log1p(-limit)
+        return answered * (surprise - entropy_terms(mean) - entropy_terms(1 - mean)) >= -np.log(risk)
 
     mean = np.zeros(np.shape(answered))
     for step in limit / 2.0 ** np.arange(1, HALVINGS):

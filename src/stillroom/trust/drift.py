@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stillroom.core.distributions import beta_binomial_cdf
 from stillroom.core.progress import warn
 
 UNUSUAL = 0.9  # One familiar row in ten has a novelty above this.
 WORTH_SAYING = 0.2
 FEWEST_ROWS = 20
+MOST_ROWS = 1_000_000  # Beyond this, only the doubt about the expected tenth matters.
 SIGNIFICANCE = 1e-3
 
 
@@ -26,11 +28,10 @@ class DriftWatch:
     def drifted(self) -> bool:
         if self.rows < FEWEST_ROWS or self.unusual < WORTH_SAYING * self.rows:
             return False
-        from scipy.stats import betabinom  # Slow to import, and seldom reached.
-
         above = (1 - UNUSUAL) * self.reference_rows + 1
         below = UNUSUAL * self.reference_rows
-        return bool(betabinom.sf(self.unusual - 1, self.rows, above, below) < SIGNIFICANCE)
+        rows = min(self.rows, MOST_ROWS)
+        return bool(1 - beta_binomial_cdf(self.unusual * rows // self.rows - 1, rows, above, below) < SIGNIFICANCE)
 
     def warn(self) -> None:
         if self.drifted():

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import betabinom, binom
 
+from stillroom.core.distributions import beta_binomial_cdf, binomial_cdf, binomial_edge
 from stillroom.trust.bounds import allowed_loss
 from stillroom.trust.evidence import Evidence
 from stillroom.trust.goal import Requirement
@@ -47,16 +47,14 @@ class Estimate:
     def power(self, rows: int, risk: float) -> np.ndarray:
         """Give the chance that each rule passes on `rows` audit rows."""
         # A rule may answer fewer rows than expected, which matters most where it has only just enough.
-        counts = binom.ppf(COVERAGE_QUANTILES[:, None], rows, self.share).astype(int)
+        counts = 1 + binomial_edge(COVERAGE_QUANTILES[:, None], rows, self.share).astype(int)
         allowed = allowed_loss(counts, self.limit, risk, self.fractional)
-        errors = np.arange(allowed.max() + 1)[:, None, None]  # SciPy's own `cdf` would loop over the rules in Python.
-        chances = betabinom.pmf(errors, counts, self.errors, self.counted - self.errors)
-        return (chances * (errors <= allowed)).sum(0).mean(0)
+        return beta_binomial_cdf(allowed, counts, self.errors, self.counted - self.errors).mean(0)
 
     def power_if_exact(self, rows: int, risk: float) -> np.ndarray:
         """Give that chance if the estimate is exactly right."""
         counts = np.floor(rows * self.share)
-        return binom.cdf(allowed_loss(counts, self.limit, risk, self.fractional), counts, self.error_rate)
+        return binomial_cdf(allowed_loss(counts, self.limit, risk, self.fractional), counts, self.error_rate)
 
 
 @dataclass(frozen=True)

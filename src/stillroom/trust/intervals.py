@@ -1,10 +1,12 @@
 """Intervals for a label's share of a table, and for the difference between two models."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import norm, t
+
+from stillroom.core.distributions import student_margin
 
 FEWEST_FOR_PREDICTIONS = 10  # With fewer labels, the predictions' weight could not be told from luck.
 LEAST_VARIANCE = 1e-12
@@ -61,7 +63,7 @@ def estimate_shares(true: np.ndarray, predicted: np.ndarray, others: Moments, co
 
     residuals = Moments.of(true - weight * predicted)
     of_others = weight**2 * others.variance / max(others.rows, 1)
-    quantile = t.ppf((1 + confidence) / 2, rows)
+    quantile = student_margin(confidence, rows)
 
     def end(worst: np.ndarray, side: int) -> np.ndarray:
         widened = residuals + Moments.of(worst[None])
@@ -80,5 +82,5 @@ def paired_interval(differences: np.ndarray, confidence: float) -> tuple[float, 
     often than stated.
     """
     padded = np.r_[differences, -1.0, 1.0]
-    margin = (norm.ppf((1 + confidence) / 2) * np.linalg.norm(padded) + 1) / len(padded)
+    margin = (NormalDist().inv_cdf((1 + confidence) / 2) * np.linalg.norm(padded) + 1) / len(padded)
     return max(float(padded.mean() - margin), -1.0), min(float(padded.mean() + margin), 1.0)

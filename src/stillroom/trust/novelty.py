@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf
 
 MOST_KNOTS = 500
 TINY = 1e-6
@@ -118,6 +117,8 @@ def fit_novelty(training: Views, classes: np.ndarray, held_out: Views) -> Novelt
 
 
 def _fit_distance(features: np.ndarray, classes: np.ndarray) -> Distance:
+    from sklearn.covariance import ledoit_wolf  # Only training gets here, and the small install lacks this.
+
     points = _unit(features)
     centre = points.mean(0)
     means = _class_means(points, classes)

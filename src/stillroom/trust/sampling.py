@@ -4,12 +4,14 @@ Each check compares them with the rows that have none. A clear difference shows 
 difference shows nothing, since the rows may differ in a way that neither their words nor the model reveal.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2_contingency, ks_2samp, mannwhitneyu
-from sklearn.feature_extraction.text import HashingVectorizer
+
+from stillroom.trust.two_samples import greater, same_shares, shifted
 
 FEWEST_COMPARED = 15
 SIGNIFICANCE = 3e-4  # There are six tests, so about one random sample in 500 is taken for a chosen one.
@@ -17,7 +19,7 @@ SIGNIFICANCE_IF_CLUSTERED = 0.01
 PLAIN_SHIFT = 0.2  # The largest gap between two cumulative distributions.
 PLAINLY_EASIER = 0.6  # The chance that the model is surer of one of the sample's rows than of one of the others.
 PLAIN_CHANGE_OF_SHARES = 0.15  # The share of the rows that would have to change their label, beyond luck.
-WORD_BUCKETS = 2**16
+WORD = re.compile(r"\w+|\S")
 COMPARED_CHARACTERS = 2000
 
 
@@ -42,7 +44,7 @@ def easier(sample: Features, others: Features) -> bool:
     """
     if not _enough(sample.positions, others.positions):
         return False
-    test = mannwhitneyu(sample.confidence, others.confidence, alternative="greater")
+    test = greater(sample.confidence, others.confidence)
     return bool(test.pvalue < (SIGNIFICANCE_IF_CLUSTERED if clustered(sample, others) else SIGNIFICANCE))
 
 
@@ -51,11 +53,11 @@ def outputs_alike(sample: Features, others: Features) -> bool:
     if not _enough(sample.positions, others.positions):
         return True
     labels = np.union1d(sample.decisions, others.decisions)
-    counts = [(each.decisions[:, None] == labels).sum(0) for each in (sample, others)]
+    counts = np.array([(each.decisions[:, None] == labels).sum(0) for each in (sample, others)])
     return not (
         _differ(sample.confidence, others.confidence)
         or _differ(sample.novelty, others.novelty)
-        or chi2_contingency(counts).pvalue < SIGNIFICANCE
+        or same_shares(counts) < SIGNIFICANCE
     )
 
 
@@ -70,11 +72,20 @@ def texts_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     if _differ(np.array([len(text) for text in first]), np.array([len(text) for text in second])):
         return False
 
-    vectorizer = HashingVectorizer(token_pattern=r"\w+|\S", n_features=WORD_BUCKETS, binary=True, alternate_sign=False)
-    words = [vectorizer.transform(text[:COMPARED_CHARACTERS] for text in texts) for texts in (first, second)]
-    excess = np.asarray(words[0][::2].mean(0) - words[1][::2].mean(0))[0]
-    vocabulary = mannwhitneyu(words[0][1::2] @ excess, words[1][1::2] @ excess, alternative="greater")
-    return not vocabulary.pvalue < SIGNIFICANCE  # If all the scores are equal, there is no p-value.
+    excess = defaultdict[str, float](float)
+    for sign, half in ((1, first[::2]), (-1, second[::2])):
+        for words in map(_words, half):
+            for word in words:
+                excess[word] += sign / (len(half) * len(words) ** 0.5)
+
+    def scores(half: Sequence[str]) -> np.ndarray:
+        return np.array([sum(excess[word] / len(words) ** 0.5 for word in words) for words in map(_words, half)])
+
+    return greater(scores(first[1::2]), scores(second[1::2])).pvalue >= SIGNIFICANCE
+
+
+def _words(text: str) -> list[str]:
+    return sorted(set(WORD.findall(text[:COMPARED_CHARACTERS].lower())))
 
 
 def plain_difference(
@@ -83,8 +94,8 @@ def plain_difference(
     """Name a difference that is both clear and large. Rows of another week often differ clearly, but only a little."""
     if not _enough(texts, other_texts):
         return None
-    surer = mannwhitneyu(sample.confidence, others.confidence, alternative="greater")
-    if surer.pvalue < SIGNIFICANCE and surer.statistic > PLAINLY_EASIER * len(texts) * len(other_texts):
+    surer = greater(sample.confidence, others.confidence)
+    if surer.pvalue < SIGNIFICANCE and surer.statistic > PLAINLY_EASIER:
         return "the model is much surer of its rows"
 
     labels = np.union1d(sample.decisions, others.decisions)
@@ -92,7 +103,7 @@ def plain_difference(
     shares = counts / counts.sum(1, keepdims=True)
     luck = np.sqrt(counts.sum(0) / counts.sum() * (1 / counts.sum(1)).sum() / (2 * np.pi)).sum()
     change = np.abs(shares[0] - shares[1]).sum() / 2 - luck
-    if change > PLAIN_CHANGE_OF_SHARES and chi2_contingency(counts).pvalue < SIGNIFICANCE:
+    if change > PLAIN_CHANGE_OF_SHARES and same_shares(counts) < SIGNIFICANCE:
         return "its labels have very different shares"
 
     lengths = [np.array([len(text) for text in each]) for each in (texts, other_texts)]
@@ -101,14 +112,14 @@ def plain_difference(
         ("the model's confidence in its rows is very different", sample.confidence, others.confidence),
         ("its rows are much more familiar to the model, or much less", sample.novelty, others.novelty),
     ):
-        test = ks_2samp(first, second, method="asymp")
+        test = shifted(first, second)
         if test.pvalue < SIGNIFICANCE and test.statistic > PLAIN_SHIFT:
             return cause
     return None
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> bool:
-    return bool(ks_2samp(first, second, method="asymp").pvalue < SIGNIFICANCE)
+    return bool(shifted(first, second).pvalue < SIGNIFICANCE)
 
 
 def _enough(first: Sized, second: Sized) -> bool:

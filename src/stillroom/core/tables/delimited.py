@@ -1,15 +1,17 @@
 """CSV and its kin, and files with one text a line. Free text defeats sniffers, so the header picks the delimiter."""
 
 import csv
+import json
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
 import polars as pl
 
-from stillroom.core.errors import StillroomError
-from stillroom.core.progress import warn
+from stillroom.core.errors import StillroomError, writing
+from stillroom.core.progress import notice, warn
 from stillroom.core.tables.grid import LEADING_ROWS, Row, familiar, filled, find_header, grid_chunks
 from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import MAX_CELL_CHARACTERS, TableOptions
@@ -42,7 +44,24 @@ def delimited_chunks(lines: Iterator[str], options: TableOptions, name: str, siz
 
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:]) and not options.no_header
     rows = _rows(chain(head[start - 1 :], lines), start, _dialect(delimiter, options, padded), name)
-    yield from grid_chunks(rows, options, name, size)
+    if header[0].strip() and header[-1].strip():
+        yield from grid_chunks(rows, options, name, size)
+        return
+
+    # Whether a column with no name exists depends on every row, so the rows wait in a file until all have been seen.
+    with tempfile.TemporaryFile("w+", encoding="ascii") as waiting:
+        used: set[int] = set()
+        with writing(f"a copy of {name} in {tempfile.gettempdir()}"):
+            for line, cells in rows:
+                used.update(place for place, cell in enumerate(cells[: len(header)]) if cell.strip())
+                print(json.dumps([line, cells]), file=waiting)
+            waiting.seek(0)
+        if not options.no_header and not header[max(used)].strip():
+            notice(
+                f"{name} has cells in columns with no name, at the right. Some texts may hold {delimiter!r} without"
+                " quotes, and spill over into them."
+            )
+        yield from grid_chunks(map(json.loads, waiting), options, name, size, sorted(used))
 
 
 def line_chunks(lines: Iterator[str], options: TableOptions, name: str, size: int) -> Iterator[pl.DataFrame]:

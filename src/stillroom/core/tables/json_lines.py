@@ -1,4 +1,6 @@
-"""JSON Lines, in two passes: the first finds every key and its type, so that all chunks share one schema."""
+"""JSON Lines or a JSON array, in two passes: the first finds every key and its type, so that all chunks share one
+schema. An array is loaded whole.
+"""
 
 import json
 import re
@@ -17,6 +19,9 @@ from stillroom.core.tables.streams import decoded_lines, opened
 MAX_KEYS = 10_000
 _MAX_DEPTH = 20
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# pandas and Python write a missing value as NaN.
+_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda word: None if word == "NaN" else float(word))
+_ARRAY_REMEDY = 'Give one array of objects, such as [{"text": "Hello"}]. In pandas, that is orient="records".'
 
 # A shape is None (only nulls so far), the name of a scalar type, [shape], {key: shape}, or "mixed".
 Shape = Any
@@ -26,8 +31,9 @@ _WIDER = {frozenset({"int", "float"}): "float", frozenset({"int", "long"}): "lon
 
 
 def json_chunks(path: Path, encoding: str, name: str, size: int, as_written: bool) -> Iterator[pl.DataFrame]:
+    array = _array(path, encoding, name)
     shapes: dict[str, Shape] = {}
-    for record in _records(path, encoding, name):
+    for record in _records(path, encoding, name) if array is None else array:
         for key, value in record.items():
             shapes[key] = _widened(shapes.get(key), value)
         if len(shapes) > MAX_KEYS:
@@ -39,7 +45,7 @@ def json_chunks(path: Path, encoding: str, name: str, size: int, as_written: boo
     elif mixed := [key for key, dtype in dtypes.items() if dtype is None]:
         notice(f"{name}: no one type holds all the values of {listed(mixed)}, so they are read as text.")
 
-    records = _records(path, encoding, name)
+    records = _records(path, encoding, name) if array is None else iter(array)
     while batch := list(islice(records, size)):
         columns = {}
         for key, dtype in dtypes.items():
@@ -52,6 +58,43 @@ def json_chunks(path: Path, encoding: str, name: str, size: int, as_written: boo
         yield pl.DataFrame(columns)
 
 
+def _array(path: Path, encoding: str, name: str) -> list[dict[str, Any]] | None:
+    """Give the rows of a file that is one JSON document, or None if it is JSON Lines."""
+    with opened(path, name) as stream:
+        lines = decoded_lines(stream, encoding, longest=-1)
+        opening: list[str] = []
+        while sum(bool(line.strip()) for line in opening) < 2 and (line := next(lines, None)):
+            opening.append(line)
+        filled = [line.strip() for line in opening if line.strip()]
+        if not filled or (len(filled) > 1 and filled[0] != "{" and not filled[0].startswith("[")):
+            return None
+        text = "".join([*opening, *lines])
+    try:
+        document = _DECODER.decode(text)
+    except (ValueError, RecursionError) as error:
+        if not filled[0].startswith("["):
+            return None
+        place = f"Line {getattr(error, 'lineno', 1):,} of {name}"
+        raise StillroomError(f"{place} is not valid JSON ({_cause(error)}). {_ARRAY_REMEDY}") from error
+
+    document = mended(document) if _SURROGATE.search(text) else document
+    if isinstance(document, dict):
+        if document and all(isinstance(column, dict) and "0" in column for column in document.values()):
+            raise StillroomError(f"{name} holds an object for each column. {_ARRAY_REMEDY}")
+        if len(filled) == 1:
+            return [document]
+        raise StillroomError(f"{name} holds one object, with the keys {listed(document)}. {_ARRAY_REMEDY}")
+    if isinstance(document, list) and all(isinstance(row, str | None) for row in document):
+        return [{"text": row} for row in document]
+    if not isinstance(document, list) or not all(isinstance(row, dict) for row in document):
+        raise StillroomError(f"{name} holds JSON whose rows are not all objects. {_ARRAY_REMEDY}")
+    return document
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "msg", "too large a value")
+
+
 def _records(path: Path, encoding: str, name: str) -> Iterator[dict[str, Any]]:
     remedy = 'JSON Lines has one whole object on each line, such as {"text": "Hello"}.'
     with opened(path, name) as stream:
@@ -59,9 +102,9 @@ def _records(path: Path, encoding: str, name: str) -> Iterator[dict[str, Any]]:
             if not line.strip():
                 continue
             try:
-                record = json.loads(line, strict=False)
+                record = _DECODER.decode(line)
             except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", "too large a value")
+                cause = _cause(error)
                 raise StillroomError(f"Line {number:,} of {name} is not valid JSON ({cause}). {remedy}") from error
             if not isinstance(record, dict):
                 raise StillroomError(f"Line {number:,} of {name} is not a JSON object. {remedy}")

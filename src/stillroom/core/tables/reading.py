@@ -118,7 +118,7 @@ def _text_chunks(
             "For that, pass --encoding utf-16-le."
         )
 
-    looks_like_json = re.match(r'\{\s*"[^"\n]*"\s*:', start) and not (options.delimiter or options.no_header)
+    looks_like_json = re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start) and not (options.delimiter or options.no_header)
     if suffix in (".jsonl", ".ndjson", ".json") or (looks_like_json and suffix != ".txt"):
         with on_disk(stream) as path:
             yield from json_chunks(path, encoding, name, rows, as_written)

@@ -1,7 +1,6 @@
 """Writing XLSX, a row at a time. Text is always typed as text, so no cell becomes a formula, a link or a number."""
 
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from stillroom.core.errors import StillroomError
+from stillroom.core.files import scratch_folder
 from stillroom.core.progress import counted, warn
 from stillroom.core.tables.cells import as_text
 
@@ -84,7 +84,7 @@ def fill_label_sheet(
 
 @contextmanager
 def _workbook(path: Path) -> Iterator[Any]:
-    with tempfile.TemporaryDirectory(prefix=".stillroom-", dir=path.parent) as scratch:
+    with scratch_folder(path) as scratch:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         try:
             yield book

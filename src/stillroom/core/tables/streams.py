@@ -49,21 +49,23 @@ class Stream(io.RawIOBase):
             raise StillroomError(f"Cannot read {self.name}: {error.strerror or error}. Check the file.") from error
 
 
-def decoded_lines(stream: Stream, encoding: str) -> Iterator[str]:
+def decoded_lines(stream: Stream, encoding: str, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
     """Give the lines with their endings. Only CR and LF end one: U+0085 and U+2028 are part of a text."""
-    text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 16), encoding, newline="")
-    number = 0
+    text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 16), encoding, "surrogateescape", newline="")
+    number = 1
     try:
-        while line := text.readline(MAX_LINE_CHARACTERS):
-            number += 1
-            if len(line) == MAX_LINE_CHARACTERS:
+        while line := text.readline(longest):
+            if len(line) == longest:
                 raise too_long(stream.name, f"on line {number:,}")
+            line.encode()  # This fails on the line that holds a byte which could not be decoded.
             # Files joined end to end keep their byte-order marks.
             yield line.removeprefix("\ufeff")
+            number += 1
     except UnicodeError as error:
+        place = "on" if isinstance(error, UnicodeEncodeError) else "at or soon after"
         raise StillroomError(
-            f"{stream.name} has bytes that are not {encoding}, at or soon after line {number + 1:,}. "
-            "Name its encoding with --encoding (cp1252 is usual on Windows), or save it again as UTF-8."
+            f"{stream.name} has bytes that are not {encoding}, {place} line {number:,}. Correct that line or, if the"
+            " whole file has another encoding, name it with --encoding (cp1252 is usual on Windows)."
         ) from error
 
 
@@ -132,6 +134,9 @@ def choose_encoding(stream: Stream, given: str | None) -> str:
         )
 
     encoding = fitting[0].replace("_", "-")
+    as_utf8 = sample.decode(errors="replace")
+    if encoding == "cp1252" and len(sample) - len(as_utf8) >= as_utf8.count("\ufffd"):
+        return "utf-8"  # It has at least as many UTF-8 letters as stray bytes, and the reading will name the first.
     if encoding != "utf-8":
         notice(f"Reading {stream.name} as {encoding}. If its letters look wrong, set --encoding.")
     return encoding

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from stillroom.core.errors import StillroomError, writing
-from stillroom.core.files import atomic_file
+from stillroom.core.files import atomic_file, remove_drafts, scratch_folder
 from stillroom.core.progress import counted, notice
 from stillroom.core.tables.cells import as_text
 
@@ -51,6 +50,7 @@ def table_writer(
             "End it in .csv, .tsv or .jsonl (each with or without .gz), .parquet or .xlsx."
         )
 
+    remove_drafts(path)
     with atomic_file(path) as draft, ExitStack() as stack:
         if suffix == ".xlsx":
             from stillroom.core.tables.sheets import sheet_writer
@@ -141,7 +141,7 @@ def _json_lines(frame: pl.DataFrame, json_columns: Sequence[str] = ()) -> bytes:
 @contextmanager
 def _parquet_writer(draft: Path) -> Iterator[Write]:
     """polars cannot append to Parquet, so each chunk waits in a file of its own and they are streamed into one."""
-    with tempfile.TemporaryDirectory(prefix=".stillroom-", dir=draft.parent) as scratch:
+    with scratch_folder(draft) as scratch:
         parts: list[Path] = []
         empty = pl.DataFrame()
 

@@ -1,0 +1,3 @@
+"""The version, which both distributions take from here."""
+
+VERSION = "0.1.0"
