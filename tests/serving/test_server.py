@@ -257,6 +257,25 @@ def test_sigterm_lets_accepted_requests_finish(toy_run):
         assert server.wait(60) == 0
 
 
+def test_a_client_that_never_reads_its_reply_holds_up_the_exit_only_so_long():
+    script = """
+import socket
+from starlette.responses import Response
+from stillroom.serving import sockets
+sockets.STOP_SECONDS = 1
+sockets.run_until_stopped(Response(bytes(50_000_000)), socket.create_server(("127.0.0.1", 0)), "{url}")"""
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stderr.readline().rpartition(":")[2])
+            with socket.create_connection(("127.0.0.1", port)) as stalled:
+                stalled.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+                assert stalled.recv(4) == b"HTTP"
+                server.send_signal(signal.SIGTERM)
+                assert server.wait(60) == 0
+        finally:
+            server.kill()
+
+
 @pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(client, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

@@ -12,7 +12,7 @@ import polars as pl
 
 from stillroom.core.errors import StillroomError, writing
 from stillroom.core.progress import notice, warn
-from stillroom.core.tables.grid import LEADING_ROWS, Row, familiar, filled, find_header, grid_chunks
+from stillroom.core.tables.grid import LEADING_ROWS, MAX_TITLE_ROWS, Row, familiar, filled, find_header, grid_chunks
 from stillroom.core.tables.names import listed
 from stillroom.core.tables.options import MAX_CELL_CHARACTERS, TableOptions
 
@@ -65,14 +65,24 @@ def delimited_chunks(lines: Iterator[str], options: TableOptions, name: str, siz
 
 
 def line_chunks(lines: Iterator[str], options: TableOptions, name: str, size: int) -> Iterator[pl.DataFrame]:
-    """Read one text a line, unless the first line is plainly a header: spreadsheets save tables as .txt too."""
+    """Read one text a line, unless one of the first lines is plainly a header: spreadsheets save tables as .txt too."""
     head = _head(lines)
     lines = chain(head, lines)
-    _, cells = next(_leading_rows(head, None, options), (0, []))
-    known = sum(familiar(cell, options) for cell in cells if not cell.startswith(" "))
-    is_header = len(cells) > 1 and known and all(len(cell.split()) < 4 for cell in cells) and not options.no_header
-    if is_header and known < len(cells) and options.delimiter is None:
-        warn(f"Reading {name} as a table with the columns {listed(cells)}. For one text a line, pass --no-header.")
+    is_header = False
+    for place, (line, cells) in enumerate(islice(_leading_rows(head, None, options), MAX_TITLE_ROWS)):
+        known = sum(familiar(cell, options) for cell in cells if not cell.startswith(" "))
+        # Below a title it takes more evidence, since any one of several texts may be a short list.
+        evident = known > (0 if not place or "\t" in head[line - 1] else 1)
+        is_header = (
+            len(cells) > 1 and evident and all(len(cell.split()) < 4 for cell in cells) and not options.no_header
+        )
+        if is_header:
+            if known < len(cells) and options.delimiter is None:
+                warn(
+                    f"Reading {name} as a table with the columns {listed(cells)}. For one text a line, pass"
+                    " --no-header."
+                )
+            break
     if is_header or options.delimiter not in (None, "none"):
         yield from delimited_chunks(lines, options, name, size)
         return
