@@ -2,8 +2,9 @@
 
     python benchmarks/elastic_memory.py [recall] [stream]
 
-recall: a row is one of four keys, 2,000 to 2,200 steps of random filler, and a question. The model must predict the key
-as the next token. Every batch is drawn afresh. The control is the same model with no spectral term.
+recall: a row is one of four keys, and then 2,000 to 2,200 steps of random filler. The model must give the key at the
+last step. The key's trace is faint beside the filler's, so training asks for it at every step, and the rows of a batch
+share their filler. Every batch is drawn afresh. The control is the same model with no spectral term.
 
 stream: a million steps, one at a time, with the budget changing. The logits are compared with a direct convolution, in
 float64, by the filters followed by zeros.
@@ -22,11 +23,10 @@ from stillroom.modeling.training import Schedule
 
 KEYS = 4
 FILLERS = 4
-QUESTION = KEYS + FILLERS
 DELAYS = (2000, 2201)
-TRAINING_STEPS = 400
-BATCH = 8
-TESTED_BATCHES = 50
+TRAINING_STEPS = 800
+LEARNING_RATE = 0.03
+TESTED_BATCHES = 100
 
 STREAM_STEPS = 1_000_000
 STRETCHES = 10
@@ -34,21 +34,22 @@ BUDGETS = (32, 4)
 LENGTH = 1024
 
 
-def recall_batch(random):
-    keys = random.integers(KEYS, size=(BATCH, 1))
-    filler = KEYS + random.integers(FILLERS, size=(BATCH, random.integers(*DELAYS)))
-    return torch.tensor(np.c_[keys, filler, np.full(BATCH, QUESTION)]), torch.tensor(keys[:, 0])
+def recall_batch(random, fillers):
+    """Give a row for each key. They have so many different fillers: one, or one each."""
+    keys = np.arange(KEYS)
+    filler = KEYS + random.integers(FILLERS, size=(fillers, random.integers(*DELAYS)))
+    return torch.tensor(np.c_[keys, filler[keys % fillers]]), torch.tensor(keys)
 
 
 def trained_to_recall(channels):
     torch.manual_seed(0)
-    model = sr.ElasticSSM(sr.ElasticConfig(length=2304, vocabulary=QUESTION + 1, layers=1, channels=channels))
+    model = sr.ElasticSSM(sr.ElasticConfig(length=2304, vocabulary=KEYS + FILLERS, layers=1, channels=channels))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    schedule = Schedule(steps=TRAINING_STEPS, learning_rate=0.01, check_every=TRAINING_STEPS)
+    schedule = Schedule(steps=TRAINING_STEPS, learning_rate=LEARNING_RATE, check_every=TRAINING_STEPS)
     random = np.random.default_rng(0)
     for step in range(TRAINING_STEPS):
-        rows, keys = recall_batch(random)
-        torch.nn.functional.cross_entropy(model(rows)[:, -1], keys).backward()
+        rows, keys = recall_batch(random, fillers=1)
+        torch.nn.functional.cross_entropy(model(rows).mT, keys[:, None].expand_as(rows)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
         optimizer.step()
@@ -62,7 +63,7 @@ def recall():
         model = trained_to_recall(channels)
         seconds = time.process_time() - start
         random = np.random.default_rng(1)
-        batches = [recall_batch(random) for _ in range(TESTED_BATCHES)]
+        batches = [recall_batch(random, fillers=KEYS) for _ in range(TESTED_BATCHES)]
         with torch.no_grad():
             right = torch.cat([model(rows)[:, -1].argmax(1) == keys for rows, keys in batches])
         print(

@@ -19,13 +19,15 @@ def test_the_tutorial_leads_to_a_certified_model_that_is_served(command, toy_set
     """The toy task takes the place of the example messages, and tiny models that of the defaults."""
     monkeypatch.chdir(tmp_path)
     Path("examples").mkdir()
-    for name, table in {"support_messages": tiny.table(1100), "new_messages": tiny.table(12, seed=1)}.items():
+    for name, table in {
+        "support_messages": tiny.table(1100, labelled=800),
+        "new_messages": tiny.table(12, seed=1),
+    }.items():
         table.select(id=pl.int_range(pl.len()), message="text", topic="label").write_csv(f"examples/{name}.csv")
     models = ["--student", toy_settings["student"], "--teacher-model", toy_settings["teacher_model"]]
     models += ["--prompts.templates", *tiny.TEMPLATES, "--training.learning-rate", 0.005, "--training.epochs", 4]
 
     page = (ROOT / "docs" / "tutorial.md").read_text().replace("\\\n", " ")
-    page = page.replace("account billing delivery returns technical", shlex.join(tiny.TOPICS))
     done = []
     url = None
     with ExitStack() as servers:
@@ -40,7 +42,7 @@ def test_the_tutorial_leads_to_a_certified_model_that_is_served(command, toy_set
                 assert status == 0, said
             done.append(arguments[0] if program == "stillroom" else program)
 
-    assert done == ["distill", "distill", "certify", "predict", "export", "serve", "curl"]
+    assert done == ["distill", "distill", "predict", "export", "serve", "curl"]
     certificate = json.loads(Path("support-small/stillroom.json").read_bytes())["certificate"]
     assert (certificate["certified"], certificate["against"]) == (True, "labels")
 

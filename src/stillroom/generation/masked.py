@@ -84,6 +84,7 @@ class MaskedSampler(Sampler):
             if not self.pads:
                 if left == steps and not self.given:
                     settled = self._with_length(logits, before.shape[1] - 1)
+                    settled = settled[:, : int((settled == FREE).sum(1).max()) + 1]  # The rest is never read.
                     logits = self._logits(before, settled)
                 logits[..., self.end_tokens[0]] = -torch.inf
 
