@@ -44,7 +44,8 @@ def _print_run(metrics: dict[str, Any], out: Path) -> None:
     measure = "Accuracy" if metrics["certificate"]["against"] == "labels" else "Agreement with the teacher"
     figure = "micro_f1" if "micro_f1" in metrics["student"] else "accuracy"
     measure += ", as micro F1," if figure == "micro_f1" else ""
-    systems = [f"{name} {metrics[name][figure]:.1%}" for name in ("student", "teacher", "control") if metrics[name]]
+    names = {"student": "this model", "teacher": "its teacher", "control": "a plain regression as a control"}
+    systems = [f"{name} {metrics[key][figure]:.1%}" for key, name in names.items() if metrics[key]]
     speed = metrics["speed"]
     gain = f", {speed['speed_up']:,.1f} times the teacher" if speed["speed_up"] else ""
 
