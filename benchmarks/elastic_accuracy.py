@@ -1,6 +1,6 @@
 """The elastic student's test accuracy and time at several budgets, beside two controls.
 
-    python benchmarks/elastic_accuracy.py DATA RUNS [promoters mnist imdb-bytes imdb-tokens]
+    python benchmarks/elastic_accuracy.py DATA RUNS [promoters mnist imdb-bytes imdb-bytes-fixed imdb-tokens]
 
 DATA holds promoters/ and imdb/, each with train.csv.gz and test.csv.gz, and mnist/mnist.npz. A finished run in RUNS is
 not repeated. The controls are a logistic regression, and the same model with no spectral term.
@@ -25,6 +25,7 @@ TASKS = {
     "promoters": {},
     "mnist": {"elastic": {"ngrams": 1}, "training": {"epochs": 3, "batch_size": 8, "learning_rate": 0.015}},
     "imdb-bytes": {"training": {"epochs": 1}},
+    "imdb-bytes-fixed": {"elastic": {"objective": "fixed"}, "training": {"epochs": 1, "batch_size": 32}},
     "imdb-tokens": {"elastic": {"tokenizer": "sentence-transformers/all-MiniLM-L6-v2"}, "training": {"epochs": 1}},
 }
 GREYS = np.frombuffer(b"abcdefghijklmnop", np.uint8)
@@ -62,7 +63,8 @@ def measure(data, out, task, spectral):
             pixel_regression(data) if task == "mnist" else float((said == test["label"].to_numpy()).mean())
         )
 
-    for budget in (2, 32, "auto") if spectral else (0,):
+    budgets = (32,) if elastic.get("objective") == "fixed" else (2, 32, "auto")
+    for budget in budgets if spectral else (0,):
         model, start = sr.Classifier.from_pretrained(out, budget=budget), time.process_time()
         answers = model.predict(test["text"])
         result[str(budget)] = {

@@ -1,8 +1,9 @@
 """An elastic model's long memory, and its stream past the configured length.
 
-    python benchmarks/elastic_memory.py [recall] [stream]
+    python benchmarks/elastic_memory.py [blank] [random] [stream]
 
-recall: a row is one of four keys, and then 2,000 to 2,200 steps of random filler. The model must give the key at the
+blank, random: a row is one of four keys, and then 2,000 to 2,200 steps of filler, which is blank, as in the usual
+copying task, or else random among four symbols. The model must give the key at the
 last step. The key's trace is faint beside the filler's, so training asks for it at every step, and the rows of a batch
 share their filler. Every batch is drawn afresh. The control is the same model with no spectral term.
 
@@ -13,6 +14,7 @@ float64, by the filters followed by zeros.
 import argparse
 import copy
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -34,21 +36,21 @@ BUDGETS = (32, 4)
 LENGTH = 1024
 
 
-def recall_batch(random, fillers):
+def recall_batch(random, symbols, fillers):
     """Give a row for each key. They have so many different fillers: one, or one each."""
     keys = np.arange(KEYS)
-    filler = KEYS + random.integers(FILLERS, size=(fillers, random.integers(*DELAYS)))
+    filler = KEYS + random.integers(symbols, size=(fillers, random.integers(*DELAYS)))
     return torch.tensor(np.c_[keys, filler[keys % fillers]]), torch.tensor(keys)
 
 
-def trained_to_recall(channels):
+def trained_to_recall(channels, symbols):
     torch.manual_seed(0)
     model = sr.ElasticSSM(sr.ElasticConfig(length=2304, vocabulary=KEYS + FILLERS, layers=1, channels=channels))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = Schedule(steps=TRAINING_STEPS, learning_rate=LEARNING_RATE, check_every=TRAINING_STEPS)
     random = np.random.default_rng(0)
     for step in range(TRAINING_STEPS):
-        rows, keys = recall_batch(random, fillers=1)
+        rows, keys = recall_batch(random, symbols, fillers=1)
         torch.nn.functional.cross_entropy(model(rows).mT, keys[:, None].expand_as(rows)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
@@ -57,13 +59,13 @@ def trained_to_recall(channels):
     return model
 
 
-def recall():
+def recall(symbols):
     for channels in (32, 0):
         start = time.process_time()
-        model = trained_to_recall(channels)
+        model = trained_to_recall(channels, symbols)
         seconds = time.process_time() - start
         random = np.random.default_rng(1)
-        batches = [recall_batch(random, fillers=KEYS) for _ in range(TESTED_BATCHES)]
+        batches = [recall_batch(random, symbols, fillers=KEYS) for _ in range(TESTED_BATCHES)]
         with torch.no_grad():
             right = torch.cat([model(rows)[:, -1].argmax(1) == keys for rows, keys in batches])
         print(
@@ -111,9 +113,9 @@ def stream():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["recall", "stream"])
+    parser.add_argument("parts", nargs="*", default=["blank", "random", "stream"])
     for part in parser.parse_args().parts:
-        {"recall": recall, "stream": stream}[part]()
+        {"blank": partial(recall, 1), "random": partial(recall, FILLERS), "stream": stream}[part]()
 
 
 if __name__ == "__main__":
