@@ -42,7 +42,7 @@ def test_the_tutorial_leads_to_a_certified_model_that_is_served(command, toy_set
                 assert status == 0, said
             done.append(arguments[0] if program == "stillroom" else program)
 
-    assert done == ["distill", "distill", "predict", "export", "serve", "curl"]
+    assert done == ["distill", "distill", "certify", "predict", "export", "serve", "curl"]
     certificate = json.loads(Path("support-small/stillroom.json").read_bytes())["certificate"]
     assert (certificate["certified"], certificate["against"]) == (True, "labels")
 

@@ -145,3 +145,11 @@ def test_a_budget_for_which_no_row_is_asked_about_answers_none_that_lacks_a_labe
     for name, floor in sample.floors.items():
         answered = sample.rows.evidence(POPULATION.task, name, loop.goal).answered(Rule(floor))
         assert not (answered & (sample.rows.truth == UNASKED)).any()
+
+
+def test_a_few_labels_that_the_pool_came_with_put_no_floor_under_the_runs_own_audit():
+    loop = loop_for(GOALS["error"])
+    truth = labelled(np.flatnonzero(np.random.default_rng(0).random(1000) < 0.7))
+    kept = replace(loop.kept, pool=POOL.with_truth(truth), audit=POOL[np.flatnonzero(truth != UNASKED)[:300]])
+    sample = replace(loop, kept=kept).sample(truth)
+    assert (sample.floors, sample.labels) == ({POLICY: 0}, 300)

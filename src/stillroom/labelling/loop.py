@@ -119,6 +119,8 @@ class Loop:
         no higher ones would use more of the labels, and are lower wherever the labels allow.
         """
         ends = np.array([_complete_length(region, truth) for region in self._regions])
+        if len(self.kept.audit) and np.array_equal(truth == UNASKED, self.kept.pool.truth == UNASKED):
+            return int(ends[-1]), self._floors[-1]  # Nothing was entered, and the run's own audit rows need no floor.
         used = [region[:end].sum() for region, end in zip(self._regions, ends, strict=True)]
         fullest = max(range(self._planned_step + 1), key=lambda step: (used[step], step))
         step = int(np.flatnonzero(ends >= NEARLY_AS_LONG * ends[fullest])[-1])
