@@ -69,8 +69,10 @@ def progress(title: str | None, total: float | None) -> Iterator[Callable[[float
         from rich.console import Console
         from rich.progress import Progress
 
-        columns = *Progress.get_default_columns()[:-1], "{task.fields[left]}"
-        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        columns = Progress.get_default_columns()[:-1]  # The last is its own estimate.
+        with Progress(
+            *columns, "{task.fields[left]}", console=Console(stderr=True), transient=True, redirect_stdout=False
+        ) as bar:
             task = bar.add_task(title, total=total, left="")
             yield lambda amount: bar.update(task, advance=amount, left=pace.after(amount))
         return
