@@ -1,8 +1,10 @@
 import json
 
+import httpx
 import numpy as np
 import polars as pl
 import pytest
+import served
 
 import stillroom as sr
 from stillroom.core.series import UNIT, SeriesFormat, parsed
@@ -31,6 +33,8 @@ def machines(count, seed):
         "[1.5 nan\n 3. ]\n[ 4. -5.\n 60.]",
         "1,5;;3\n4; -5; 60",
         "1,5 NA 3\n4 -5 60",
+        "[[1.5, 4.0], [nan, -5.0], [3.0, 60.0]]",
+        "1.5;;3;\n[4, -5, 60,]",
         "1.5,,3\n4,-5,60",
     ],
 )
@@ -67,6 +71,11 @@ def test_a_series_is_learned_and_predicted_from_the_command_line(command, tmp_pa
     assert model.predict(steps).equals(model.predict(new))
     with pytest.raises(sr.StillroomError, match="where 2 are expected"):
         model.predict(["1 2 3"])
+
+    with served.process(tmp_path / "run") as (_, url), httpx.Client(base_url=url, trust_env=False) as client:
+        (answer,) = client.post("/v1/classify", json={"texts": steps[:1]}).json()["results"]
+        assert answer["prediction"] == model.predict(steps[:1])["prediction"][0]
+        assert client.post("/v1/classify", json={"texts": ["words"]}).status_code == 422
 
 
 def test_one_bad_cell_is_refused_before_the_training(command, tmp_path):

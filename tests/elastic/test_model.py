@@ -155,7 +155,7 @@ def test_a_long_stream_in_16_bits_keeps_its_mean_and_no_history():
 
     torch.testing.assert_close(logits.float(), expected, atol=0.1, rtol=0)
     torch.testing.assert_close(model(inputs, torch.ones(1, 1200)).float(), expected, atol=0.1, rtol=0)
-    assert not any(part.requires_grad for memory in state.memories for part in (memory.past, memory.chunk))
+    assert not any(part.requires_grad for part in (state.total, *state.windows))
 
 
 def by_convolution(model, inputs, budgets):

@@ -1,3 +1,5 @@
+import os
+
 import polars as pl
 import pytest
 import tiny
@@ -5,6 +7,7 @@ import tiny
 from stillroom.inference import resuming, streaming
 from stillroom.inference.classifier import Engine
 
+NO_PROCESS = 2**30
 TABLE = tiny.table(100, seed=3)
 
 
@@ -34,15 +37,17 @@ def test_a_stopped_run_goes_on_and_a_finished_one_leaves_nothing(command, toy_ru
 
     scored.update(rows=[], stop=3)
     assert command("predict", toy_run, table, "--out", folder / name)[0] == 130
-    (folder / f".4242.{name}").write_text("What a kill leaves.")
-    (folder / f".4242.{name}.parts-x1").mkdir()
-    (folder / f".4242.{name}.notes").touch()
+    (folder / f".stillroom-{NO_PROCESS}.{name}").write_text("What a kill leaves.")
+    (folder / f".stillroom-{NO_PROCESS}.{name}.parts-x1").mkdir()
+    others = {f".2024.{name}", f".stillroom-{os.getppid()}.{name}"}
+    for other in others:
+        (folder / other).touch()
 
     scored.update(rows=[], stop=None)
     status, _, said = command("predict", toy_run, table, "--out", folder / name)
     assert (status, scored["rows"], "Resuming after 60 rows" in said) == (0, [20, 20], True)
     assert (folder / name).read_bytes() == (tmp_path / name).read_bytes()
-    assert {path.name for path in folder.iterdir()} == {name, f".4242.{name}.notes"}
+    assert {path.name for path in folder.iterdir()} == {name, *others}
 
 
 @pytest.mark.parametrize(("change", "chunks"), [("row", 4), ("budget", 5), ("damage", 5)])

@@ -153,3 +153,9 @@ def test_a_few_labels_that_the_pool_came_with_put_no_floor_under_the_runs_own_au
     kept = replace(loop.kept, pool=POOL.with_truth(truth), audit=POOL[np.flatnonzero(truth != UNASKED)[:300]])
     sample = replace(loop, kept=kept).sample(truth)
     assert (sample.floors, sample.labels) == ({POLICY: 0}, 300)
+
+    loop = replace(loop, kept=kept)
+    one_more = truth.copy()
+    first = loop.open_rows(truth)[0]
+    one_more[first] = POOL.truth[first]
+    assert loop.sample(one_more).floors[POLICY] <= loop._floors[loop._planned_step][POLICY]

@@ -63,6 +63,18 @@ def trained_words(source, document):
             {"conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]},
             Conversation(chat(*"ab")),
         ),
+        (
+            {"conversations": [{"from": "function_call", "value": '{"name": "f", "arguments": {"x": 1}}'}]},
+            Conversation(
+                [
+                    {
+                        "role": "assistant",
+                        "content": "",
+                        "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": {"x": 1}}}],
+                    }
+                ]
+            ),
+        ),
         ({"instruction": "a", "input": "b", "output": "c"}, Conversation(chat("a\n\nb", "c"), may_be_plain=True)),
         ({"instruction": "a", "context": "", "response": "c"}, Conversation(chat(*"ac"), may_be_plain=True)),
         ({"messages": chat(*"ab"), "system": "s"}, Conversation([{"role": "system", "content": "s"}, *chat(*"ab")])),
@@ -197,3 +209,15 @@ def test_max_loss_keeps_the_last_checkpoint_within_it(base, posts, tmp_path):
     torch.testing.assert_close(*(load_file(f"{each}/model.safetensors") for each in (base, tmp_path / "1e-09/model")))
     with pytest.raises(sr.StillroomError, match=r"--probe\.corpus"):
         sr.pretrain(base, posts, tmp_path / "run", max_loss=0.1)
+
+
+def test_a_reply_of_no_weight_is_not_trained(tmp_path):
+    source = causal(tiny.saved(tmp_path, model("llama"), tiny.tokenizer(chat_template=tiny.CHAT)), False)
+    messages = chat("soup", "rice", "goal", "coach")
+    messages[1]["weight"] = 0
+    assert trained_words(source, Conversation(messages)) == "coach </s>"
+
+
+def test_tools_that_are_no_json_are_refused(tmp_path):
+    with pytest.raises(sr.StillroomError, match="are not JSON"):
+        read([{"messages": chat(*"ab"), "tools": "search, weather"}], tmp_path)

@@ -10,13 +10,14 @@ from tempfile import TemporaryDirectory
 
 from stillroom.core.errors import writing
 
+DRAFT = ".stillroom-"
 SCRATCH = ".parts-"
 
 
 @contextmanager
 def atomic_file(target: Path) -> Iterator[Path]:
     """Give a path beside `target` to write to, and rename it into place if the block finishes."""
-    draft = target.with_name(f".{os.getpid()}.{target.name}")
+    draft = target.with_name(f"{DRAFT}{os.getpid()}.{target.name}")
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -28,13 +29,29 @@ def atomic_file(target: Path) -> Iterator[Path]:
 
 def remove_drafts(target: Path) -> None:
     """Delete what killed processes left beside `target`: their drafts of it, and the folders named after those."""
-    draft = re.compile(rf"\.\d+\.{re.escape(target.name)}({re.escape(SCRATCH)}\w+)?")
+    draft = re.compile(rf"{re.escape(DRAFT)}(\d+)\.{re.escape(target.name)}({re.escape(SCRATCH)}\w+)?")
     with suppress(OSError):  # The writing that follows reports a folder that cannot be used.
-        for path in target.parent.glob(".*"):
-            if draft.fullmatch(path.name) and path.is_dir():
+        for path in target.parent.glob(f"{DRAFT}*"):
+            found = draft.fullmatch(path.name)
+            if not found or _is_another_live_process(int(found[1])):
+                continue
+            if path.is_dir():
                 shutil.rmtree(path)
-            elif draft.fullmatch(path.name):
+            else:
                 path.unlink()
+
+
+def _is_another_live_process(number: int) -> bool:
+    """Windows cannot be asked in this way, but there an open draft cannot be deleted anyway."""
+    if number == os.getpid() or os.name != "posix":
+        return False
+    try:
+        os.kill(number, 0)  # The signal 0 is not sent. It only asks whether the process exists.
+    except (ProcessLookupError, OverflowError):
+        return False
+    except PermissionError:
+        pass
+    return True
 
 
 def scratch_folder(draft: Path) -> TemporaryDirectory[str]:

@@ -16,7 +16,7 @@ SHOWN_CHARACTERS = 40
 _NESTED = re.compile(r"\[\s*\[")
 # Where a semicolon or a space alone separates the numbers, a comma within one is a decimal mark.
 _DECIMAL_COMMAS = re.compile(r";|[\w.]\s+[-+.\w]")
-_MISSING = re.compile(r"\b(null|none|n/?a)\b", re.IGNORECASE)
+_MISSING = re.compile(r"\b(null|none|nan|n/?a)\b", re.IGNORECASE)
 _FORMS = (
     "Give each channel a column with its list of numbers, and name each with --text-column; or give one column of lists"
     " of steps, such as [[0.1, 2.0], [0.3, 1.9]]."
@@ -66,7 +66,7 @@ def parsed(text: str, channels: int | None = None) -> np.ndarray:
     shown = text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}…"
     try:
         if _NESTED.match(text):
-            values = np.array(json.loads(text), float)
+            values = np.array(json.loads(_MISSING.sub("null", text)), float)
         else:
             values = np.array([_numbers(line) for line in re.sub(r"\n(?=[^\[]*\])", " ", text).splitlines()], float).T
     except (ValueError, TypeError) as error:
@@ -81,7 +81,7 @@ def parsed(text: str, channels: int | None = None) -> np.ndarray:
 
 
 def _numbers(line: str) -> list[str]:
-    line = _MISSING.sub("nan", line.strip("[]() "))
+    line = _MISSING.sub("nan", line.strip("[]() ")).removesuffix(",").removesuffix(";")
     if _DECIMAL_COMMAS.search(line):
         return [number or "nan" for number in re.split(r"\s*;\s*|\s+", re.sub(r"(?<=\d),(?=\d)", ".", line))]
     return [number.strip() or "nan" for number in line.split(",")] if line else []

@@ -30,6 +30,11 @@ class Memory:
         """How many vectors `extended` takes at once."""
         return CHUNK - self.chunk.shape[1] % CHUNK
 
+    @property
+    def window(self) -> torch.Tensor:
+        """The newest `span` vectors."""
+        return torch.cat([self.past[:, self.chunk.shape[1] :], self.chunk], dim=1)
+
     def extended(self, vectors: torch.Tensor) -> "Memory":
         vectors = _at_least_32_bits(vectors)
         if self.chunk.shape[1] == CHUNK:

@@ -25,6 +25,16 @@ class State:
     recent: torch.Tensor
     """The inputs of the unfinished patch, after those that begin its n-grams."""
 
+    @property
+    def windows(self) -> list[torch.Tensor]:
+        """What each layer keeps of its inputs, `[rows, kept, width]`. Its size never changes."""
+        return [memory.window for memory in self.memories[:-1]]
+
+    @property
+    def total(self) -> torch.Tensor:
+        """The sum of the last block's outputs that are in the filters' reach."""
+        return self.memories[-1].window.sum(1)
+
     def at(self, budget: int) -> "State":
         if budget == self.budget:
             return self

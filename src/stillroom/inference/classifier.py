@@ -1,5 +1,6 @@
 """A distilled model, ready to predict."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from stillroom.core.progress import counted, notice
+from stillroom.core.series import SeriesFormat
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
 from stillroom.core.tables.frames import as_polars, is_frame, text_table
 from stillroom.core.tables.options import TableOptions
@@ -72,6 +74,11 @@ class Engine:
             for name, values in self._run(tokens).items():
                 getattr(scores, name)[rows] = values
         return scores, int(scores.cut.sum())
+
+    def warm_up(self) -> None:
+        """Run the graphs once, since the first pass is slow."""
+        series = isinstance(self.tokenizer, SeriesFormat) and self.tokenizer.means
+        self.score([json.dumps([series]) if series else "Any text will do."])
 
     def seen(self, texts: list[str]) -> np.ndarray:
         """Mark the texts that trained or tuned the model, as far as a run folder around it says."""

@@ -121,7 +121,12 @@ class Loop:
         ends = np.array([_complete_length(region, truth) for region in self._regions])
         if len(self.kept.audit) and np.array_equal(truth == UNASKED, self.kept.pool.truth == UNASKED):
             return int(ends[-1]), self._floors[-1]  # Nothing was entered, and the run's own audit rows need no floor.
-        used = [region[:end].sum() for region, end in zip(self._regions, ends, strict=True)]
+        audit = self.kept.audit
+        confidence = audit.evidence(self.task, self.default_policy, self.goal).confidence if len(audit) else np.zeros(0)
+        used = []
+        for region, end, floors in zip(self._regions, ends, self._floors, strict=True):
+            others = ~np.isin(audit.keys, self.kept.pool.keys[:end]) if len(audit) else False
+            used.append(region[:end].sum() + (others & (confidence >= floors[self.default_policy])).sum())
         fullest = max(range(self._planned_step + 1), key=lambda step: (used[step], step))
         step = int(np.flatnonzero(ends >= NEARLY_AS_LONG * ends[fullest])[-1])
         return int(ends[step]), self._floors[step]

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from stillroom.core.errors import StillroomError
 from stillroom.core.progress import notice
 from stillroom.core.tables.cells import as_text, joined
 from stillroom.core.tables.columns import choose_text_columns, joined_texts
@@ -128,6 +129,8 @@ def _document(cells: dict[str, str]) -> Document | None:
     if "text" in cells:
         return checked_text(cells["text"])
     tools = _parsed(cells["tools"]) if "tools" in cells else None
+    if tools is None and cells.get("tools", "null").strip() != "null":
+        raise StillroomError(f"The tools {cells['tools'][:60]!r} are not JSON. Give a list of tools, or an empty cell.")
     system = [{"role": "system", "content": cells["system"]}] if "system" in cells else []
 
     if "messages" in cells:
@@ -165,5 +168,16 @@ def _messages(cell: str) -> list[Message] | None:
         return None
     roles = (name_key(str(each["role"])) for each in messages)
     return [
-        {"content": ""} | each | {"role": ROLES.get(role, role)} for each, role in zip(messages, roles, strict=True)
+        _call(each) if role == "function_call" else {"content": ""} | each | {"role": ROLES.get(role, role)}
+        for each, role in zip(messages, roles, strict=True)
     ]
+
+
+def _call(message: Message) -> Message:
+    """ShareGPT gives a tool call a role of its own, and spells the call as JSON."""
+    spelled = message.get("content", "")
+    parsed = _parsed(spelled) if isinstance(spelled, str) else spelled
+    calls = parsed if isinstance(parsed, list) else [parsed]
+    if not all(isinstance(call, dict) and "name" in call for call in calls):
+        return {"role": ASSISTANT, "content": spelled}
+    return {"role": ASSISTANT, "content": "", "tool_calls": [{"type": "function", "function": call} for call in calls]}

@@ -154,7 +154,7 @@ def _reply_spans(model: Pretrained, conversation: Conversation, text: str) -> It
     stand_in = {"role": ASSISTANT, "content": STAND_IN}
     end_of_turn = None
     for place in range(conversation.given, len(messages)):
-        if messages[place]["role"] == ASSISTANT:
+        if messages[place]["role"] == ASSISTANT and messages[place].get("weight", 1):  # A weight of 0 is OpenAI's form.
             if end_of_turn is None:
                 last_words = around([*messages[:place], stand_in])[1]
                 end_of_turn = "".join(last_words.partition(model.tokenizer.eos_token)[:2])

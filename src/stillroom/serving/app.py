@@ -10,7 +10,6 @@ from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from stillroom.core.errors import StillroomError
 from stillroom.core.tables.json_lines import mended
 from stillroom.core.version import VERSION
 from stillroom.inference.classifier import Engine
@@ -96,10 +95,6 @@ def application(engine: Engine, settings: ServeSettings) -> FastAPI:
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         return await refused(request, HTTPException(422, malformed(error.errors())))
-
-    @app.exception_handler(StillroomError)
-    async def unreadable(request: Request, error: StillroomError) -> Response:
-        return await refused(request, HTTPException(422, str(error)))
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:

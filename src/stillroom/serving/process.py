@@ -18,7 +18,7 @@ def serve(folder: Path | None, settings: ServeSettings) -> None:
     family, address = permitted_address(settings)
     if folder:
         engine = Engine(folder, settings.budget)
-        engine.score(["The first pass is slow."])
+        engine.warm_up()
         app = application(engine, settings)
     elif settings.fallback and not (settings.budget or settings.audit):
         from stillroom.serving.takeover import passing_application  # The openai package is slow to import.

@@ -46,6 +46,8 @@ def test_a_json_array_of_strings_is_a_column_of_texts(read):
     [
         (pd.DataFrame(ROWS).to_json(), 'orient="records"'),
         (json.dumps({"count": 2, "data": ROWS}, indent=2), 'one object, with the keys "?count'),
+        (json.dumps({"count": 2, "data": ROWS}), "one object"),
+        (json.dumps(COLUMNS), "one object"),
         (json.dumps([ROWS[0], 3]), "not all objects"),
         ('[\n{"text": "one"},\n{"text": }\n]', "Line 3 "),
         ("[]", "is empty"),
@@ -77,8 +79,15 @@ def test_one_stray_byte_in_utf8_is_named_by_its_line(read, lines_before):
         read(content)
 
 
-def test_windows_text_in_which_two_bytes_happen_to_be_utf8_is_still_read(read):
-    assert read("text\n„Gruß“ für Jürgen\n".encode("cp1252")) == {"text": ["„Gruß“ für Jürgen"]}
+@pytest.mark.parametrize("text", ["café", "спасибо"])
+def test_little_utf8_among_several_stray_bytes_is_refused_too(read, text):
+    with pytest.raises(StillroomError, match="on line 3"):
+        read(f"text\n{text}\n".encode() + b"\x93a\x94 \x93b\x94\n")
+
+
+@pytest.mark.parametrize("text", ["„Gruß“ für Jürgen", "«CAFÉ»", "«\xa0été\xa0»"])
+def test_windows_text_in_which_some_bytes_happen_to_be_utf8_is_still_read(read, text):
+    assert read(f"text\n{text}\n".encode("cp1252")) == {"text": [text]}
 
 
 @pytest.mark.parametrize(
@@ -91,6 +100,10 @@ def test_windows_text_in_which_two_bytes_happen_to_be_utf8_is_still_read(read):
         (dt.date(2024, 1, 2), "mm-dd-yy", "2024-01-02"),
         (dt.date(2024, 1, 2), "[$-407]d\\.\\ mmmm\\ yyyy;@", "2024-01-02"),
         (dt.datetime(2024, 1, 2), "yyyy-mm-dd hh:mm", "2024-01-02 00:00:00"),
+        (1.5, "h:mm", "12:00"),
+        (-0.1, "[h]:mm", "-02:24"),
+        (83.4 / 86_400, "mm:ss.0", "00:01:23.400"),
+        (0.25, "0.0_h", "0.25"),
         (501, "00000", "00501"),
         (5011234, "00000\\-0000", "00501-1234"),
         (1234567, "00000", "1234567"),
@@ -131,3 +144,18 @@ def test_formulas_that_were_never_calculated_are_named(read, capsys, write):
 
     assert read(write([["text", "twice"], ["one", "=A2&A2"]]), "table.xlsx") == {"text": ["one"], "twice": [None]}
     assert "read as empty" in capsys.readouterr().err
+
+
+def test_saved_results_of_formulas_are_read_even_where_they_are_zero_or_empty(read):
+    def written(texts):
+        with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["text", "label"])
+            for row, text in enumerate(texts, start=1):
+                sheet.write_formula(row, 0, "=C1", None, text)
+                sheet.write_formula(row, 1, "=MOD(ROW(),2)", None, row % 2)
+        return file.getvalue()
+
+    assert read(written(["one", "two"]), "table.xlsx") == {"text": ["one", "two"], "label": ["1", "0"]}
+    with pytest.raises(StillroomError, match="no saved result, the first in A2"):
+        read(written(["", ""]), "table.xlsx")

@@ -79,9 +79,8 @@ def _array(path: Path, encoding: str, name: str) -> list[dict[str, Any]] | None:
 
     document = mended(document) if _SURROGATE.search(text) else document
     if isinstance(document, dict):
-        if document and all(isinstance(column, dict) and "0" in column for column in document.values()):
-            raise StillroomError(f"{name} holds an object for each column. {_ARRAY_REMEDY}")
-        if len(filled) == 1:
+        is_lines = name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+        if len(filled) == 1 and (is_lines or not _is_a_table(document)):
             return [document]
         raise StillroomError(f"{name} holds one object, with the keys {listed(document)}. {_ARRAY_REMEDY}")
     if isinstance(document, list) and all(isinstance(row, str | None) for row in document):
@@ -89,6 +88,14 @@ def _array(path: Path, encoding: str, name: str) -> list[dict[str, Any]] | None:
     if not isinstance(document, list) or not all(isinstance(row, dict) for row in document):
         raise StillroomError(f"{name} holds JSON whose rows are not all objects. {_ARRAY_REMEDY}")
     return document
+
+
+def _is_a_table(document: dict[str, Any]) -> bool:
+    """Say whether a lone object wraps its rows or holds whole columns, and so is no row itself."""
+    values = document.values()
+    if any(isinstance(value, list) and any(isinstance(each, dict) for each in value) for value in values):
+        return not {"messages", "conversations", "conversation", "prompt"} & document.keys()
+    return bool(document) and all(isinstance(value, list | dict) for value in values)
 
 
 def _cause(error: Exception) -> str:

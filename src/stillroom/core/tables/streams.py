@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import re
 import shutil
 import sys
 import tempfile
@@ -17,6 +18,8 @@ from stillroom.core.progress import notice
 from stillroom.core.tables.options import MAX_CELL_CHARACTERS
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# These bytes are common in UTF-8, and would be nonsense such as "Ã©" in Windows-1252.
+UTF8_LETTERS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|(?:[\xc4-\xf4][\x80-\xbf]{1,3}){2}")
 SAMPLE_BYTES = 1 << 20
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 
@@ -128,15 +131,14 @@ def choose_encoding(stream: Stream, given: str | None) -> str:
     sample = _whole_characters(stream.sample)
     matches = from_bytes(sample, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     fitting = [name for name in ENCODINGS if any(name in match.could_be_from_charset for match in matches)]
+    if fitting in ([], ["cp1252"]) and UTF8_LETTERS.search(sample):
+        return "utf-8"  # The reading will name the line of the first stray byte.
     if not fitting:
         raise StillroomError(
             f"{stream.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding."
         )
 
     encoding = fitting[0].replace("_", "-")
-    as_utf8 = sample.decode(errors="replace")
-    if encoding == "cp1252" and len(sample) - len(as_utf8) >= as_utf8.count("\ufffd"):
-        return "utf-8"  # It has at least as many UTF-8 letters as stray bytes, and the reading will name the first.
     if encoding != "utf-8":
         notice(f"Reading {stream.name} as {encoding}. If its letters look wrong, set --encoding.")
     return encoding

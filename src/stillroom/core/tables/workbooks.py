@@ -15,7 +15,7 @@ from stillroom.core.errors import StillroomError
 from stillroom.core.progress import counted, notice, warn
 from stillroom.core.tables.columns import is_id
 from stillroom.core.tables.grid import LEADING_ROWS, Row, familiar, filled, find_header, grid_chunks
-from stillroom.core.tables.names import listed, name_key
+from stillroom.core.tables.names import TEXT_NAMES, is_usual, listed, name_key
 from stillroom.core.tables.options import TableOptions
 from stillroom.core.tables.sheet_markup import Markup, Place, read_markup
 from stillroom.core.tables.streams import damaged
@@ -29,10 +29,10 @@ def workbook_chunks(path: Path, options: TableOptions, name: str, size: int) -> 
         if (sheet := _chosen_sheet(book, options.sheet, name)) is None:
             return
         columns = _columns(book, sheet)
-        markup = read_markup(path, sheet.name) if _is_open_xml(path) else Markup()
-    except (fastexcel.FastExcelError, pl.exceptions.PanicException, BadZipFile, ParseError, KeyError) as error:
+    except (fastexcel.FastExcelError, pl.exceptions.PanicException) as error:
         raise damaged(name, "readable XLSX", error) from error
 
+    markup = _markup(path, sheet.name, name)
     dates = {place: (_cell(columns, place) or "").removesuffix(" 00:00:00") for place in markup.dates}
     _put(columns, markup.shown | dates | dict.fromkeys(markup.uncalculated))
     leading = list(islice((row for row in _rows(columns) if filled(row[1])), LEADING_ROWS))
@@ -47,12 +47,16 @@ def workbook_chunks(path: Path, options: TableOptions, name: str, size: int) -> 
         yield from grid_chunks(islice(_rows(columns), start - 1, None), options, name, size, used)
 
 
-def _is_open_xml(path: Path) -> bool:
+def _markup(path: Path, title: str, name: str) -> Markup:
     """fastexcel also reads the older and the OpenDocument formats, whose values are taken as it gives them."""
     if not is_zipfile(path):
-        return False
-    with ZipFile(path) as archive:
-        return "_rels/.rels" in archive.namelist()
+        return Markup()
+    try:
+        with ZipFile(path) as archive:
+            return read_markup(path, title) if "_rels/.rels" in archive.namelist() else Markup()
+    except (BadZipFile, ParseError, LookupError, ValueError, StopIteration):
+        warn(f"The formats of {name} cannot be read, so its times, leading zeros and merged cells may be read wrongly.")
+        return Markup()
 
 
 def _chosen_sheet(book: fastexcel.ExcelReader, wanted: str | None, name: str) -> fastexcel.ExcelSheet | None:
@@ -122,15 +126,21 @@ def _fill_merged(columns: Columns, markup: Markup, first_row: int, name: str) ->
 
 def _report_uncalculated(columns: Columns, markup: Markup, start: int, options: TableOptions, name: str) -> None:
     """It is an error where such formulas are all that a column of texts or labels holds."""
-    if not markup.uncalculated:
-        return
-    message = (
-        f"{name} has {counted(len(markup.uncalculated), 'formula')} with no saved result, the first in"
-        f" {xl_rowcol_to_cell(*markup.uncalculated[0])}. Open it in a spreadsheet and save it, which calculates them."
-    )
-    for column in {column for _, column in markup.uncalculated}:
+    missing = markup.uncalculated
+    for column in {column for _, column in missing + markup.blank}:
         heading = _cell(columns, (start - 1, column)) or ""
-        is_empty = column not in columns or not columns[column].slice(start).count()
-        if is_empty and (len(columns) < 2 or (familiar(heading, options) and not is_id(heading))):
-            raise StillroomError(message)
-    warn(f"{message} They are read as empty.")
+        is_empty = column not in columns or not columns[column].slice(start).str.len_bytes().sum()
+        is_needed = is_usual(heading, TEXT_NAMES) or len(columns) < 2
+        if is_empty and (is_needed or (missing and familiar(heading, options) and not is_id(heading))):
+            raise StillroomError(
+                _uncalculated(sorted(place for place in {*missing, *markup.blank} if place[1] == column), name)
+            )
+    if missing:
+        warn(f"{_uncalculated(missing, name)} They are read as empty.")
+
+
+def _uncalculated(places: list[Place], name: str) -> str:
+    return (
+        f"{name} has {counted(len(places), 'formula')} with no saved result, the first in"
+        f" {xl_rowcol_to_cell(*places[0])}. Open it in a spreadsheet and save it, which calculates them."
+    )

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from stillroom.core import hub
 from stillroom.core.errors import StillroomError
-from stillroom.core.progress import progress
+from stillroom.core.progress import counted, notice, progress
 from stillroom.core.series import SeriesFormat, parsed
 from stillroom.core.tokens import byte_tokenizer, limited, tokenize
 from stillroom.data.rows import Rows
@@ -25,6 +25,7 @@ SHORTEST = 256
 LONGEST = 4096
 SAMPLED_ROWS = 5000
 LONGEST_ROWS_SAMPLED = 100
+SHOWN_STEPS = 3
 
 TOKEN_NGRAMS = 2
 BYTE_NGRAMS = 4
@@ -98,6 +99,9 @@ class SeriesReading:
         lengths = np.array([len(parsed(text)) for text in _with_longest(rows)])
         length = most_steps or min(LONGEST, _holding(lengths))
         self.tokenizer = SeriesFormat.fitted(rows.texts[:SAMPLED_ROWS], length)
+        shape = f"{counted(int(np.median(lengths)), 'step')} of {counted(self.tokenizer.channels, 'channel')}"
+        start = ", ".join(f"{value:g}" for value in parsed(rows.texts[0])[:SHOWN_STEPS, 0])
+        notice(f"A typical series has {shape}. The first channel of one begins with {start}.")
         self.mean_length = float(lengths[: min(len(rows), SAMPLED_ROWS)].clip(max=length).mean())
         self.shape: dict[str, Any] = {
             "length": length,
