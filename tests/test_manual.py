@@ -25,7 +25,8 @@ def test_the_tutorial_leads_to_a_certified_model_that_is_served(command, toy_set
     }.items():
         table.select(id=pl.int_range(pl.len()), message="text", topic="label").write_csv(f"examples/{name}.csv")
     models = ["--student", toy_settings["student"], "--teacher-model", toy_settings["teacher_model"]]
-    models += ["--prompts.templates", *tiny.TEMPLATES, "--training.learning-rate", 0.005, "--training.epochs", 4]
+    models += [f"--prompts.templates={template}" for template in tiny.TEMPLATES]
+    models += ["--training.learning-rate", 0.005, "--training.epochs", 4]
 
     page = (ROOT / "docs" / "tutorial.md").read_text().replace("\\\n", " ")
     done = []

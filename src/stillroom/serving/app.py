@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
+from stillroom.core.errors import StillroomError
 from stillroom.core.tables.json_lines import mended
 from stillroom.core.version import VERSION
 from stillroom.inference.classifier import Engine
@@ -118,6 +119,8 @@ async def _unless_abandoned(answers: Awaitable[list[str]], request: Request) -> 
     leaving.cancel()
     if answering.cancel():
         raise HTTPException(499, "The client left.")
+    if isinstance(answering.exception(), StillroomError):  # A model of series cannot read every text.
+        raise HTTPException(422, str(answering.exception()))
     if answering.exception():
         raise HTTPException(500, "The model failed on this request. The server's log has the cause.")
     return answering.result()
