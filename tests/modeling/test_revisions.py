@@ -18,7 +18,7 @@ from stillroom.llm.wording import build_prompts
 from stillroom.modeling.placement import Placement
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.pretraining.documents import causal
-from stillroom.students.learners import elastic
+from stillroom.students.learners import readings
 from stillroom.teachers.local import LocalEnsemble
 
 NAME = "team/model"
@@ -87,7 +87,7 @@ def test_pinning_the_current_commit_keeps_the_cached_answers():
 
 def test_pretraining_and_the_elastic_tokenizer_take_a_pin():
     assert norm(causal(f"{NAME}@v1", trust_remote_code=False).load()) == NORMS[OLD]
-    assert OLD in elastic._tokenizer(f"{NAME}@v1", trust_remote_code=False).get_vocab()
+    assert OLD in readings._tokenizer(f"{NAME}@v1", trust_remote_code=False).get_vocab()
 
 
 def test_generating_takes_a_pin(monkeypatch):
