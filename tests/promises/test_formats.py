@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 import tiny
+import torch
 from polars.testing import assert_frame_equal
 
 import stillroom as sr
@@ -117,3 +118,18 @@ def test_a_wrong_value_in_the_manifest_is_reported_as_damage(change, tmp_path):
 
     with pytest.raises(sr.StillroomError, match=r"stillroom\.json is damaged"):
         sr.Classifier.from_pretrained(path.parent)
+
+
+def test_an_elastic_model_with_a_stride_computes_and_streams_as_it_did():
+    expected = json.loads((STORED / "expected-2-elastic.json").read_text())
+    model = sr.ElasticSSM.from_pretrained(STORED / "elastic-2")
+    inputs = torch.arange(402)[None] % 7
+    torch.testing.assert_close(model(inputs[:, :42]), torch.tensor(expected["whole"]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(model.step(inputs)[0], torch.tensor(expected["streamed"]), atol=1e-3, rtol=0)
+
+
+def test_a_classifier_of_series_predicts_as_it_did():
+    stored = json.loads((STORED / "expected-2-elastic.json").read_text())
+    expected = pl.DataFrame(stored["rows"])
+    said = sr.Classifier.from_pretrained(STORED / "classifier-2-series").predict(stored["series"])
+    assert_frame_equal(said.select(expected.columns), expected, check_dtypes=False, abs_tol=1e-3)
