@@ -83,5 +83,5 @@ def test_a_gap_of_any_length_is_filled_under_the_constraint(masked):
     assert all(re.fullmatch(r"room [a-z ]*[0-9]{2,4} fre[a-z.]+\.", sample.text) for sample in samples)
     with pytest.raises(sr.StillroomError, match="No text satisfies"):
         sr.generate(masked[0], rule, tokenizer=masked[1], fill="ROOM <gap>")
-    with pytest.raises(sr.StillroomError, match="Use one of the two"):
-        sr.generate(masked[0], rule, tokenizer=masked[1], fill="room <gap> <mask>")
+    (sample,) = sr.generate(masked[0], sr.Constraint.from_regex(".*"), tokenizer=masked[1], fill="a <gap> <mask>")
+    assert sample.text.startswith("a <gap> ")

@@ -46,7 +46,7 @@ class MaskedSampler(Sampler):
         self.closing = [] if self.pads else ends[:1]
         self.length_counts: list[int] = getattr(model.config, LENGTH_COUNTS, [])
         fill = settings.fill
-        if fill is not None and GAP in fill:
+        if fill is not None and GAP in fill and MASK not in fill:
             rule = _around_gaps(rule, fill)
             fill = None
         self.given, self.spaced = ([], []) if fill is None else _with_masks(tokenizer, fill)
@@ -152,8 +152,6 @@ class MaskedSampler(Sampler):
 
 def _around_gaps(rule: Constraint, text: str) -> Constraint:
     """Give the texts of `rule` that equal `text` outside its gaps. A gap holds at least one character, on one line."""
-    if MASK in text:
-        raise StillroomError(f"The text to fill has both {GAP} and {MASK}. Use one of the two.")
     filled = Constraint.from_regex(r"\S(?:.*\S)?".join(map(re.escape, text.split(GAP))))
     return rule & Constraint(filled._automaton, "the text to fill")
 

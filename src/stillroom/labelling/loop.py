@@ -121,13 +121,7 @@ class Loop:
         ends = np.array([_complete_length(region, truth) for region in self._regions])
         if len(self.kept.audit) and np.array_equal(truth == UNASKED, self.kept.pool.truth == UNASKED):
             return int(ends[-1]), self._floors[-1]  # Nothing was entered, and the run's own audit rows need no floor.
-        audit = self.kept.audit
-        confidence = audit.evidence(self.task, self.default_policy, self.goal).confidence if len(audit) else np.zeros(0)
-        used = []
-        for region, end, floors in zip(self._regions, ends, self._floors, strict=True):
-            others = ~np.isin(audit.keys, self.kept.pool.keys[:end]) if len(audit) else False
-            used.append(region[:end].sum() + (others & (confidence >= floors[self.default_policy])).sum())
-        fullest = max(range(self._planned_step + 1), key=lambda step: (used[step], step))
+        fullest = max(range(self._planned_step + 1), key=lambda step: (self._counted(step, ends[step]), step))
         step = int(np.flatnonzero(ends >= NEARLY_AS_LONG * ends[fullest])[-1])
         return int(ends[step]), self._floors[step]
 
@@ -185,6 +179,16 @@ class Loop:
             )
             for name, tuning in self._tuning.items()
         }
+
+    def _counted(self, step: int, length: int) -> int:
+        """Count the labelled rows above a step's floors, in a beginning of the pool and in the rest of the audit."""
+        in_pool = int(self._regions[step, :length].sum())
+        audit = self.kept.audit
+        if not len(audit):
+            return in_pool
+        confidence = audit.evidence(self.task, self.default_policy, self.goal).confidence
+        others = ~np.isin(audit.keys, self.kept.pool.keys[:length])
+        return in_pool + int((others & (confidence >= self._floors[step][self.default_policy])).sum())
 
     def _above_gaps(self, rows: ScoredRows, name: str) -> float:
         """Give the lowest floor under which a policy counts none of the rows that nobody was asked about."""
