@@ -27,6 +27,7 @@ from stillroom.constraints.kernels import cpu, direct, portable, reference, wide
 
 SHAPES = [(1, 64), (1, 256), (4, 64), (4, 256), (16, 64), (16, 256)]
 DISSECTED = 4, 64
+TIMING_SECONDS = 0.5
 DENSE_EDGES = 40_000
 MOST_EDGES = 20_000_000  # Beyond this, the baselines take many gigabytes and minutes a call, and are left out.
 PATIENCE = {"sparse": 60, "scatter": 60, "edgewise": 3}  # Seconds. A baseline skips a shape that would take it longer.
@@ -91,7 +92,7 @@ class Baselines:
 def seconds(function, probs):
     """The least of up to 7 runs, within half a second or so."""
     times = []
-    while len(times) < 7 and sum(times) < 0.5:
+    while len(times) < 7 and sum(times) < TIMING_SECONDS:
         start = time.perf_counter()
         function(probs)[0, 0, 0].item()
         times.append(time.perf_counter() - start)
@@ -160,6 +161,8 @@ def measure(guide, every, backend):
                 assert (getattr(baselines, name)(probs) - expected).norm() < 1e-2 * expected.norm()
 
         row = {"floor": floor_of(probs), "ours": seconds(ours, probs)}
+        # A first call at a new size waits for fresh memory. If that is slow, it is the only call that was timed.
+        row["warm"] = seconds(ours, probs) if row["ours"] > TIMING_SECONDS else row["ours"]
         if (batch, length) == DISSECTED:
             row["logits"] = seconds(from_logits, probs.detach().log().requires_grad_())
         # A form of autograd that was twice as slow as the other is not tried again.
@@ -186,6 +189,8 @@ def summarise(results):
         "autograd / ours": ("autograd", "ours"),
         "edge-wise / ours": ("edgewise", "ours"),
         "ours / floor": ("ours", "floor"),
+        "autograd / warm": ("autograd", "warm"),
+        "warm / floor": ("warm", "floor"),
         "logits / probs": ("logits", "ours"),
     }
     means = [(pl.col(a) / pl.col(b)).log().mean().exp().round(2).alias(name) for name, (a, b) in ratios.items()]
