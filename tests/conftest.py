@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # As the command line does. It must precede torch.
 
@@ -25,6 +26,23 @@ def answer_cache(shared):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("STILLROOM_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def stopped_after(monkeypatch):
+    """Give a context in which a training must be cut off, after so many steps."""
+    from stillroom.modeling import training
+
+    @contextmanager
+    def context(steps):
+        step = training._step
+        calls = iter(range(steps))
+        with monkeypatch.context() as patch:
+            patch.setattr(training, "_step", lambda *arguments: (next(calls), step(*arguments)))
+            with pytest.raises(StopIteration):
+                yield
+
+    return context
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from stillroom.distillation.rows import read_rows
 from stillroom.distillation.settings import DistillSettings
 from stillroom.inference.folder import Manifest
 from stillroom.labelling.rows import KeptRows
-from stillroom.modeling import training
 from stillroom.teachers.local import LocalEnsemble
 
 UNLABELLED = tiny.table(tiny.TOY_ROWS, labelled=0)
@@ -91,7 +90,9 @@ def test_filling_in_the_sheet_yields_a_certificate_without_asking_the_teacher(
     assert not set(pl.read_excel(run / "to_label_2.xlsx")["text"]) & {text.value for text, _ in rows}
 
 
-def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_settings, tmp_path, monkeypatch, capsys):
+def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(
+    toy_settings, tmp_path, stopped_after, capsys
+):
     table = tiny.table(400, labelled=90)
     guesser = tiny.saved(tmp_path / "guesser", *tiny.ignorant_teacher())
     taught = sr.distill(table, tmp_path / "taught", teacher="prompts", **toy_settings | {"teacher_model": guesser})
@@ -102,11 +103,8 @@ def test_a_bad_teacher_is_named_and_leaves_the_model_that_the_labels_give(toy_se
     assert "more labels" in metrics["advice"][0].lower()
 
     # The same student again, from the labels alone, and killed on the way.
-    step, count = training._step, iter(range(7))
-    with monkeypatch.context() as patch:
-        patch.setattr(training, "_step", lambda *arguments: (next(count), step(*arguments)))
-        with pytest.raises(StopIteration):
-            sr.distill(table, tmp_path / "alone", teacher="labels", **toy_settings)
+    with stopped_after(7):
+        sr.distill(table, tmp_path / "alone", teacher="labels", **toy_settings)
     alone = sr.distill(table, tmp_path / "alone", teacher="labels", **toy_settings)
 
     assert "Resuming training from step" in capsys.readouterr().err

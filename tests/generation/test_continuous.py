@@ -18,7 +18,6 @@ from stillroom.generation.continuous.guidance import ancestral_step
 from stillroom.generation.continuous.network import signal_and_noise
 from stillroom.generation.diffusion import train_diffusion
 from stillroom.generation.settings import DiffusionSettings
-from stillroom.modeling import training as loop
 
 WIDTH, HEADS, BLOCKS = 32, 2, 2
 
@@ -176,18 +175,15 @@ def test_rows_keep_every_word_and_break_between_sentences():
     ]
 
 
-def test_a_stopped_training_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys):
+def test_a_stopped_training_resumes_to_the_same_weights(tmp_path, stopped_after, capsys):
     table, settings = (
         tiny.table(40).select("text"),
         DiffusionSettings(steps=8, length=8, batch_size=4),
     )
     train_diffusion(table, tmp_path / "whole", settings)
 
-    step, calls = loop._step, iter(range(2))
-    with monkeypatch.context() as patch:
-        patch.setattr(loop, "_step", lambda *arguments: (next(calls), step(*arguments)))
-        with pytest.raises(StopIteration):
-            train_diffusion(table, tmp_path / "broken", settings)
+    with stopped_after(2):
+        train_diffusion(table, tmp_path / "broken", settings)
     train_diffusion(table, tmp_path / "broken", settings)
 
     assert "Resuming training from step 2" in capsys.readouterr().err

@@ -14,7 +14,6 @@ from stillroom.generation.diffusion import train_diffusion
 from stillroom.generation.masked import LENGTH_COUNTS
 from stillroom.generation.masked_training import MaskedTraining
 from stillroom.generation.settings import DiffusionSettings
-from stillroom.modeling import training as loop
 from stillroom.modeling.devices import Hardware
 
 CODES = pl.DataFrame({"text": [f"{a}{b}{c}" for a, b, c in itertools.product("@#%~", repeat=3)]})
@@ -52,14 +51,11 @@ def test_a_trained_encoder_writes_at_the_lengths_of_its_corpus(folders, command,
     assert len(longer[0].text) == 7
 
 
-def test_a_stopped_training_resumes_to_the_same_weights(folders, tmp_path, monkeypatch):
+def test_a_stopped_training_resumes_to_the_same_weights(folders, tmp_path, stopped_after):
     settings = DiffusionSettings(base=folders["masked"], steps=8, batch_size=16)
     train_diffusion(CODES, tmp_path / "whole", settings)
-    step, calls = loop._step, iter(range(3))
-    with monkeypatch.context() as patch:
-        patch.setattr(loop, "_step", lambda *arguments: (next(calls), step(*arguments)))
-        with pytest.raises(StopIteration):
-            train_diffusion(CODES, tmp_path / "broken", settings)
+    with stopped_after(3):
+        train_diffusion(CODES, tmp_path / "broken", settings)
     train_diffusion(CODES, tmp_path / "broken", settings)
     torch.testing.assert_close(*(load_file(tmp_path / run / "model/model.safetensors") for run in ("whole", "broken")))
 

@@ -112,7 +112,8 @@ class ElasticSSM(nn.Module):
         return self.head(self.norm(features)), state
 
     @property
-    def layers(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
+        """`blocks`, with the type that a ModuleList does not keep."""
         return cast(list[Block], list(self.blocks))
 
     def truncated(self, budget: int) -> "ElasticSSM":

@@ -49,7 +49,7 @@ def begin(model: "ElasticSSM", inputs: torch.Tensor, budget: int) -> State:
         states = model._states(inputs[:, :steps], None, budget)[0]
     else:
         states = [model.head.weight.new_zeros(len(inputs), 0, config.width)] * (config.layers + 1)
-    kept = [block.layer_norm(each) for block, each in zip(model.layers, states, strict=False)] + states[-1:]
+    kept = [block.layer_norm(each) for block, each in zip(model._blocks, states, strict=False)] + states[-1:]
     memories = tuple(Memory.of(each, model.filters.span) for each in kept)
     return State(budget, steps, memories, _recent(model, inputs[:, :steps], steps))
 
@@ -76,7 +76,7 @@ def _advanced(model: "ElasticSSM", patches: torch.Tensor, memories: Memories, bu
         states = patches[:, start : start + memories[0].room]
         start += states.shape[1]
         following = []
-        for block, memory in zip(model.layers, memories, strict=False):
+        for block, memory in zip(model._blocks, memories, strict=False):
             states, memory = block.stream(states, model.filters, budget, memory)
             following.append(memory)
         memories = (*following, _totalled(memories[-1].extended(states)))

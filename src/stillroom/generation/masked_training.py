@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from torch.nn.functional import cross_entropy
 
 from stillroom.constraints.vocabulary import Vocabulary
-from stillroom.core.batching import length_batches, padded
+from stillroom.core.batching import length_batches
 from stillroom.core.errors import StillroomError
 from stillroom.core.files import atomic_folder
 from stillroom.core.hashing import fingerprint
@@ -23,7 +23,7 @@ from stillroom.core.progress import counted, notice
 from stillroom.generation.masked import LENGTH_COUNTS
 from stillroom.generation.passages import passage_tokens
 from stillroom.generation.settings import DiffusionSettings
-from stillroom.modeling.batches import shuffled_batches
+from stillroom.modeling.batches import model_inputs, shuffled_batches
 from stillroom.modeling.devices import Hardware
 from stillroom.modeling.pretrained import Pretrained
 from stillroom.modeling.training import Schedule
@@ -87,15 +87,15 @@ class MaskedTraining:
         """Give an unbiased estimate of the rows' negative log-likelihood, when they are written in a random order."""
         tokenizer = self.tokenizer
         framed = [[tokenizer.cls_token_id, *row, tokenizer.sep_token_id] for row in rows]
-        tokens, real = padded(framed, tokenizer.pad_token_id or 0)
+        ids, mask = model_inputs(framed, tokenizer.pad_token_id or 0, self.hardware.device)
 
-        weights = np.zeros(tokens.shape, np.float32)
+        weights = np.zeros(ids.shape, np.float32)
         shares = (luck.permutation(len(rows)) + luck.random()) / len(rows)  # An even spread steadies the gradient.
         for weight, row, share in zip(weights, rows, shares, strict=True):
             count = 1 + int(share * len(row))
             weight[1 + luck.permutation(len(row))[:count]] = len(row) / count
 
-        ids, mask, weighed = (torch.as_tensor(part, device=self.hardware.device) for part in (tokens, real, weights))
+        weighed = torch.as_tensor(weights, device=ids.device)
         hidden = weighed > 0
         logits = self._logits(ids.masked_fill(hidden, tokenizer.mask_token_id), mask, hidden)
         return cross_entropy(logits.float(), ids[hidden], reduction="none") @ weighed[hidden]

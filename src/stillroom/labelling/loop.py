@@ -186,9 +186,12 @@ class Loop:
         audit = self.kept.audit
         if not len(audit):
             return in_pool
-        confidence = audit.evidence(self.task, self.default_policy, self.goal).confidence
         others = ~np.isin(audit.keys, self.kept.pool.keys[:length])
-        return in_pool + int((others & (confidence >= self._floors[step][self.default_policy])).sum())
+        return in_pool + int((others & (self._audit_confidence >= self._floors[step][self.default_policy])).sum())
+
+    @cached_property
+    def _audit_confidence(self) -> np.ndarray:
+        return self.kept.audit.evidence(self.task, self.default_policy, self.goal).confidence
 
     def _above_gaps(self, rows: ScoredRows, name: str) -> float:
         """Give the lowest floor under which a policy counts none of the rows that nobody was asked about."""

@@ -62,7 +62,7 @@ def _trunk(model: ElasticSSM, budget: int) -> onnx.GraphProto:
     ids, mask = (g.Pad(name, g.Concat([0, 0, 0], spare, axis=0)) for name in names)
     real = g.Cast(mask, to=TensorProto.FLOAT)
     states = [_embedding(g, model.embedding, ids, real)]
-    for block in model.layers:
+    for block in model._blocks:
         states.append(g.Add(states[-1], _layer(g, block.layer, _norm(g, block.layer_norm, states[-1]), model, budget)))
         wide = g.Gelu(_linear(g, block.widen, _norm(g, block.feed_norm, states[-1])))
         states[-1] = g.Add(states[-1], _linear(g, block.narrow, wide))
